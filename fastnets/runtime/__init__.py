@@ -1,0 +1,21 @@
+"""The one way to compile and cache, and the one way to go parallel."""
+
+from fastnets.runtime.compiler import Array, compiled, inlined
+from fastnets.runtime.parallel import Team, run_tasks, spread, team_of, thread_count
+from fastnets.runtime.routine import Routine, primitive
+from fastnets.runtime.target import VECTOR_BYTES, VECTOR_REGISTERS
+
+__all__ = [
+    "VECTOR_BYTES",
+    "VECTOR_REGISTERS",
+    "Array",
+    "Routine",
+    "Team",
+    "compiled",
+    "inlined",
+    "primitive",
+    "run_tasks",
+    "spread",
+    "team_of",
+    "thread_count",
+]

@@ -1,0 +1,55 @@
+"""Numba's disk cache, made safe: never stale, and never the reason that a call fails."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from numba import njit
+from numba.core import caching, config
+
+from fastnets.runtime.target import FEATURES, VECTOR_BYTES
+
+_COMPILED_FOLDERS = ("runtime", "simd", "kernels")
+
+
+@cache
+def _build_digest() -> bytes:
+    """All that shapes machine code. Numba itself watches only a function's own file."""
+    package = Path(__file__).parents[1]
+    settings = config.CPU_NAME, sorted(FEATURES), VECTOR_BYTES, config.BOUNDSCHECK, config.OPT
+    digest = hashlib.sha256(repr(settings).encode())
+    for folder in _COMPILED_FOLDERS:
+        for source in sorted((package / folder).rglob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+class _ForgivingCache(caching.FunctionCache):
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(signature, target_context)
+        except Exception:  # A damaged pickle can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):  # A full disk, or a damaged index that cannot be replaced.
+            super().save_overload(signature, result)
+
+
+def compile_cached(function: Callable[..., Any], argument_types: Any, **options: Any) -> Any:
+    """Numba's compile result for one signature, from disk where possible."""
+    variant = hashlib.sha256(_build_digest() + repr((argument_types, options)).encode())
+    # The name keys both the cache files and the symbols, so each variant gets its own.
+    renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
+    renamed.__qualname__ = f"{function.__qualname__}_{variant.hexdigest()[:16]}"
+    dispatcher = njit(**options)(renamed)
+    with suppress(RuntimeError):  # No directory is writable.
+        dispatcher._cache = _ForgivingCache(renamed)
+    dispatcher.compile(argument_types)
+    return dispatcher.overloads[argument_types]

@@ -1,0 +1,110 @@
+"""The ``compiled`` and ``inlined`` decorators, with which every kernel is written.
+
+Compiled code cannot allocate, so it counts no references, and its arithmetic is strict IEEE.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import from_dtype, typeof, types
+from numba.core import codegen, compiler, registry
+from numba.core.compiler_lock import global_compiler_lock
+from numpy.typing import NDArray
+
+from fastnets.runtime.cache import compile_cached
+from fastnets.runtime.routine import Emitter, Routine
+
+Array: TypeAlias = NDArray[Any]
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class compiled(Routine):
+    """Decorates a function that Python or compiled code calls. It compiles on first use.
+
+    Arguments are positional: arrays, numbers, None, routines, and tuples or named tuples of these.
+    Read-only arrays share the code of writable ones, so callers must own what a kernel writes.
+    """
+
+    always_inline = False
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._entry_points: dict[Hashable, Any] = {}
+        self._subroutines: dict[Hashable, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.specialize(*arguments)(*arguments)
+
+    def specialize(self, *arguments: Any) -> Callable[..., Any]:
+        """The machine code for arguments like these. It checks nothing, so it is quick to call."""
+        key = _fingerprint(arguments)
+        if key not in self._entry_points:
+            argument_types = tuple(map(_numba_type, arguments))
+            result = compile_cached(self.function, argument_types, nogil=True, **_OPTIONS)
+            self._entry_points.setdefault(key, result)
+        return self._entry_points[key].entry_point
+
+    def subroutine(self, *argument_types: Any) -> Any:
+        """The compile result that other compiled code links to."""
+        if argument_types not in self._subroutines:
+            self._subroutines[argument_types] = _compile_subroutine(self, argument_types)
+        return self._subroutines[argument_types]
+
+    def define(self, *argument_types: Any) -> tuple[Any, Emitter]:
+        callee = self.subroutine(*argument_types)
+
+        def emit(context: Any, builder: Any, *values: Any) -> Any:
+            context.add_linking_libs([callee.library])
+            return context.call_internal(builder, callee.fndesc, callee.signature, values)
+
+        return callee.signature.return_type, emit
+
+
+class inlined(compiled):
+    """Like ``compiled``, but merged into each caller: for inner loops, and to pass tiles."""
+
+    always_inline = True
+
+
+def _fingerprint(value: Any) -> Any:
+    """Tells apart the values that ``_numba_type`` does, in a fraction of its time."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.c_contiguous
+    if isinstance(value, tuple):
+        return type(value), *map(_fingerprint, value)
+    return value if isinstance(value, Routine) else type(value)
+
+
+def _numba_type(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        layout = "C" if value.flags.c_contiguous else "A"
+        return types.Array(from_dtype(value.dtype), value.ndim, layout)
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types([_numba_type(item) for item in value], type(value))
+    return typeof(value)
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    """Numba would optimise and assemble a subroutine, then do both again in every caller."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@global_compiler_lock
+def _compile_subroutine(routine: compiled, argument_types: Any) -> Any:
+    target = registry.cpu_target
+    flags = compiler.Flags()
+    target.options.parse_as_flags(flags, {"nopython": True, **_OPTIONS})
+    flags.no_compile = flags.no_cpython_wrapper = True
+    flags.forceinline = routine.always_inline
+    library = _LinkOnlyLibrary(target.target_context.codegen(), routine.name)
+    contexts = target.typing_context, target.target_context
+    return compiler.compile_extra(
+        *contexts, routine.function, argument_types, None, flags, {}, library
+    )
