@@ -1,0 +1,30 @@
+"""Vectorised, parallel Numba kernels for learning real-valued functions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the functions never wait for scikit-learn.
+_HOMES = {
+    "kernel_matrix": "models.kernel_matrix",
+}
+_SUBMODULES = ("dask", "plot", "reference")
+
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]

@@ -1,0 +1,1 @@
+"""Compiled loops: arrays in, results into the caller's arrays."""

@@ -1,0 +1,56 @@
+"""The one distance routine: direct differences, feature by feature, which never cancel.
+
+Points are packed in panels, ``panels[p, c, j] = points[p * width + j, c]``, so that one load
+fetches a feature of many points.
+"""
+
+from fastnets.runtime import Array, compiled, inlined, run_tasks
+from fastnets.simd import (
+    Lanes,
+    Panel,
+    Rows,
+    Tile,
+    accumulate,
+    aligned_zeros,
+    fma,
+    lanewise,
+    panel_width,
+    zeros_like,
+)
+
+_PANELS_PER_TASK = 256
+
+
+@lanewise
+def squared_euclidean(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    difference = a - b
+    return fma(difference, difference, total)
+
+
+@inlined
+def distance_tile(
+    metric: lanewise, like: Tile, X: Array, row: int, panels: Array, panel: int
+) -> Tile:
+    """Distances from the rows of X that start at ``row`` to the points of one panel."""
+    _, n_features, n_points = panels.shape
+    rows = Rows(X, row * n_features, n_features, 1, len(X) - row)
+    points = Panel(panels, panel * n_features * n_points, n_points)
+    return accumulate(metric, zeros_like(like), rows, points, n_features)
+
+
+def pack_panels(points: Array, n_jobs: int | None) -> Array:
+    """Panels as wide as the register tile. The last is filled up with copies of the last point."""
+    width = panel_width(points.dtype)
+    panels = aligned_zeros((-(-len(points) // width), points.shape[1], width), points.dtype)
+    run_tasks(_pack, -(-len(panels) // _PANELS_PER_TASK), points, panels, n_jobs=n_jobs)
+    return panels
+
+
+@compiled
+def _pack(task: int, thread: int, points: Array, panels: Array) -> None:
+    n_panels, n_features, width = panels.shape
+    for panel in range(task * _PANELS_PER_TASK, min((task + 1) * _PANELS_PER_TASK, n_panels)):
+        for lane in range(width):
+            point = min(panel * width + lane, len(points) - 1)
+            for feature in range(n_features):
+                panels[panel, feature, lane] = points[point, feature]

@@ -1,0 +1,48 @@
+"""Weighted means and standard deviations of columns, in a form that neither cancels nor overflows.
+
+A task finds the mean of a few rows, then their spread about it in units of their range.
+"""
+
+import numpy as np
+
+from fastnets.runtime import Array, compiled, run_tasks
+from fastnets.simd import load, maximum, sqrt, store, where, width, zeros
+
+_MEAN, _DEVIATION = range(2)
+
+
+def chunk_moments(X: Array, weights: Array, n_jobs: int | None) -> tuple[Array, Array, Array]:
+    """The total weight, means and standard deviations of each chunk of rows."""
+    chunk = max(2**14 // X.shape[1], 128)
+    n_chunks = -(-len(X) // chunk)
+    totals, moments = np.empty(n_chunks), np.zeros((2, n_chunks, X.shape[1]))
+    run_tasks(_summarize, n_chunks, X, weights, chunk, totals, moments, n_jobs=n_jobs)
+    return totals, moments[_MEAN], moments[_DEVIATION]
+
+
+@compiled
+def _summarize(
+    task: int, thread: int, X: Array, weights: Array, chunk: int, totals: Array, moments: Array
+) -> None:
+    n, d = X.shape
+    start, stop = task * chunk, min((task + 1) * chunk, n)
+    total, heaviest = 0.0, start
+    for i in range(start, stop):
+        total += weights[i]
+        heaviest = i if weights[i] > weights[heaviest] else heaviest
+    totals[task] = total
+    share, like = 1 / total if total > 0 else 0.0, zeros(moments)
+    for j in range(0, d, width(like)):
+        # Offsets from one of the rows make a constant column exactly constant.
+        origin = load(X, heaviest * d + j, like, d - j)
+        mean = reach = squares = like
+        for i in range(start, stop):
+            offset = load(X, i * d + j, like, d - j) - origin
+            mean += offset * (weights[i] * share)
+            reach = maximum(reach, abs(offset))
+        per_reach = where(reach > 1e-300, 1 / reach, 0.0)
+        for i in range(start, stop):
+            relative = (load(X, i * d + j, like, d - j) - origin - mean) * per_reach
+            squares += relative * relative * (weights[i] * share)
+        store(moments[_MEAN], task * d + j, origin + mean, d - j)
+        store(moments[_DEVIATION], task * d + j, sqrt(squares) * reach, d - j)

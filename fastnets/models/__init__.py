@@ -1,0 +1,1 @@
+"""The public API: checks input, holds fitted state and runs the kernels."""

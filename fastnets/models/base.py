@@ -1,0 +1,100 @@
+"""scikit-learn's conventions, for every estimator."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from fastnets.models.inputs import as_matrix, as_numeric, refuse_hidden_values, refuse_non_finite
+from fastnets.models.state import Stateful
+from fastnets.runtime import Array
+
+
+class Estimator(Stateful, BaseEstimator):
+    """``fit`` is ``@all_or_nothing`` and starts with ``_start_fit``; the rest with ``_check_X``.
+
+    Both return X in its own dtype and layout, unread, so that it can be streamed.
+    """
+
+    n_features_in_: int
+
+    def _start_fit(self, X: ArrayLike) -> Array:
+        """Forgets any earlier fit, and learns the features' number and names."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        return self._validate(X, reset=True)
+
+    def _check_X(self, X: Any) -> Array:
+        self._check_fitted()
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size > 0
+        if is_plain and X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self):
+            return X  # scikit-learn's check costs more than predicting a row.
+        return self._validate(X, reset=False)
+
+    def _validate(self, X: ArrayLike, reset: bool) -> Array:
+        refuse_hidden_values(X, "X")
+        return as_matrix(validate_data(self, X, reset=reset, ensure_all_finite=False), "X")
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in vars(self)
+
+
+class Regressor(RegressorMixin, Estimator):
+    """A regressor of one or many targets."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def require_targets(y: Any, n_rows: int, name: str = "y") -> Array:
+    if y is None:
+        raise ValueError(f"This model requires {name} to be passed, but the target {name} is None.")
+    refuse_hidden_values(y, name)
+    y = np.asarray(y)
+    if y.ndim not in (1, 2) or y.size == 0:
+        raise ValueError(f"{name} must be a non-empty 1-D or 2-D array, but has shape {y.shape}.")
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Inconsistent numbers of samples: X has {n_rows} rows, but {name} has {len(y)}."
+        )
+    return y
+
+
+def as_targets(y: Any, n_rows: int, name: str = "y") -> Array:
+    """Finite regression targets, 1-D or 2-D as given, in their own dtype and layout."""
+    targets = as_numeric(require_targets(y, n_rows, name), name)
+    refuse_non_finite(targets, name)
+    return targets
+
+
+def as_labels(y: Any, n_rows: int, name: str = "y") -> Array:
+    """One class label for each row, of any type."""
+    labels = column_or_1d(require_targets(y, n_rows, name), warn=True)
+    refuse_non_finite(labels, name)
+    if labels.dtype == object and any(type(label) is not str for label in set(labels)):
+        try:  # Frames hold integer and boolean labels, and missing ones, as objects.
+            np.unique(labels)
+        except TypeError as error:
+            raise ValueError(f"{name} has missing labels, or labels of mixed types.") from error
+    check_classification_targets(labels)
+    return labels
+
+
+def seed_from(random_state: Any) -> int:
+    """One integer that determines all of a fit's randomness."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if type(random_state) is int and random_state >= 0:
+        return random_state % 2**63  # Seeding a RandomState would cost more than a small fit.
+    return int(check_random_state(random_state).randint(2**31 - 1))

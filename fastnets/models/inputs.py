@@ -1,0 +1,136 @@
+"""Checks on users' arrays and parameters. Nothing here imports scikit-learn, or copies X whole."""
+
+import math
+import numbers
+import sys
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fastnets.runtime import Array
+
+BLOCK_BYTES = 2**23
+
+
+def refuse_hidden_values(values: Any, name: str) -> None:
+    """Refuses containers that NumPy would silently read as something else."""
+    sparse = sys.modules.get("scipy.sparse")  # Not loaded means not sparse, and it loads slowly.
+    if sparse and sparse.issparse(values):
+        raise TypeError(f"{name} is sparse, but dense data is required. Use {name}.toarray().")
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries. Fill or drop them first.")
+
+
+def as_numeric(values: ArrayLike, name: str) -> Array:
+    """An array of real numbers in any layout and dtype. Its values are not read."""
+    refuse_hidden_values(values, name)
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a regular array of numbers: {error}") from error
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, but its dtype is {array.dtype}.")
+    return array
+
+
+def as_matrix(values: ArrayLike, name: str) -> Array:
+    """Like ``as_numeric``, with at least one row and one column."""
+    array = as_numeric(values, name)
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must be 2-D, one row for each point, but its shape is {array.shape}. "
+            f"Reshape your data: {name}.reshape(-1, 1) makes one feature."
+        )
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: it has no {'columns' if len(array) else 'rows'}.")
+    return array
+
+
+def compute_dtype(*arrays: Array | DTypeLike) -> np.dtype[Any]:
+    """float32 if that holds every input exactly, else float64."""
+    is_single = np.result_type(*arrays, np.float32) == np.float32
+    return np.dtype(np.float32 if is_single else np.float64)
+
+
+def contiguous(array: Array, dtype: DTypeLike) -> Array:
+    """The array as kernels read it, copied only if it must be."""
+    with np.errstate(over="ignore"):
+        array = np.asarray(array, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def refuse_non_finite(array: Array, name: str, first_row: int = 0) -> None:
+    if array.dtype.kind != "f":
+        return
+    array = np.atleast_1d(array)
+    for rows in row_slices(len(array), array[:1].nbytes):
+        is_finite = np.isfinite(array[rows])
+        if not is_finite.all():
+            place = tuple(np.argwhere(~is_finite)[0])
+            cause = "NaN" if np.isnan(array[rows][place]) else f"infinity (as {array.dtype})"
+            raise ValueError(f"{name} contains {cause} in row {first_row + rows.start + place[0]}.")
+
+
+def finite(array: Array, name: str, dtype: DTypeLike, first_row: int = 0) -> Array:
+    """Like ``contiguous``, and refuses NaN and infinity."""
+    array = contiguous(array, dtype)
+    refuse_non_finite(array, name, first_row)
+    return array
+
+
+def row_slices(n_rows: int, row_bytes: int) -> Iterator[slice]:
+    """Cuts rows into blocks of a few megabytes, whatever the number of threads."""
+    step = max(BLOCK_BYTES // max(row_bytes, 1), 64)
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def finite_blocks(X: Array, name: str, dtype: DTypeLike) -> Iterator[tuple[slice, Array]]:
+    """Streams over X, which may be a memory map larger than memory."""
+    for rows in row_slices(len(X), X.shape[1] * np.dtype(dtype).itemsize):
+        yield rows, finite(X[rows], name, dtype, rows.start)
+
+
+def as_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
+    """One float64 weight for each row, or None for equal weights."""
+    if sample_weight is None:
+        return None
+    weights = as_numeric(sample_weight, "sample_weight")
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows.")
+    weights = finite(weights, "sample_weight", np.float64)
+    if weights.min() < 0:
+        raise ValueError(
+            f"Negative values in sample_weight, first in row {np.argmax(weights < 0)}."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; some weight must be positive.")
+    return weights
+
+
+def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
+    if not (isinstance(value, str | int | np.bool_ | None) and value in tuple(choices)):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+def check_integer(value: Any, name: str, minimum: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+    return int(value)
+
+
+def check_real(value: Any, name: str, bounds: str = "[0, inf)") -> float:
+    """A finite number within ``bounds``, an interval such as "(0, 1]"."""
+    low, high = map(float, bounds[1:-1].split(","))
+    ends = [end for end, bracket in ((low, bounds[0]), (high, bounds[-1])) if bracket in "[]"]
+    number = float(value) if isinstance(value, numbers.Real) else math.nan
+    if not (low < number < high or number in ends):
+        raise ValueError(f"{name} must be a number in {bounds}, got {value!r}.")
+    return number

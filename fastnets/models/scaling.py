@@ -1,0 +1,76 @@
+"""Moves columns between the user's units and standard ones."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastnets.kernels.scaling import chunk_moments
+from fastnets.models.inputs import compute_dtype, contiguous, refuse_non_finite, row_slices
+from fastnets.runtime import Array
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The total weight of some rows, and their columns' means and standard deviations."""
+
+    weight: float
+    mean: Array
+    deviation: Array
+
+    @classmethod
+    def of(cls, X: Array, name: str, weights: Array | None, n_jobs: int | None) -> "Moments":
+        """Streams over X, and refuses NaN and infinity on the way."""
+        parts = []
+        for rows in row_slices(len(X), 2 * X.shape[1] + 8):
+            block = contiguous(X[rows], compute_dtype(X))
+            shares = np.ones(len(block)) if weights is None else weights[rows]
+            totals, means, deviations = chunk_moments(block, shares, n_jobs)
+            if not (np.isfinite(means).all() and np.isfinite(deviations).all()):
+                refuse_non_finite(block, name, rows.start)
+                raise ValueError(f"{name} has values too far apart to subtract in float64.")
+            parts.append(_pool(totals, means, deviations))
+        return cls.merge(parts)
+
+    @staticmethod
+    def merge(parts: list["Moments"]) -> "Moments":
+        """The moments of all the parts' rows together."""
+        columns = zip(*((part.weight, part.mean, part.deviation) for part in parts), strict=True)
+        return _pool(*map(np.array, columns))
+
+
+def _pool(weights: Array, means: Array, deviations: Array) -> Moments:
+    total, origin = weights.sum(), means[weights.argmax()]
+    if len(weights) == 1 or total == 0:
+        return Moments(float(total), origin, deviations[0])
+    shares = (weights / total)[:, None]
+    mean = origin + (shares * (means - origin)).sum(axis=0)
+    spreads = np.sqrt(shares) * np.hypot(deviations, means - mean)
+    return Moments(float(total), mean, np.hypot.reduce(spreads, axis=0))
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """``standard = (raw − shift) / scale``, with both in float64."""
+
+    shift: Array
+    scale: Array
+
+    @classmethod
+    def identity(cls, n_columns: int) -> Self:
+        return cls(np.zeros(n_columns), np.ones(n_columns))
+
+    @classmethod
+    def standard(cls, moments: Moments) -> Self:
+        """Mean 0 and standard deviation 1. A column that only rounding moves is just shifted."""
+        varies = moments.deviation > 4 * np.finfo(np.float64).eps * np.abs(moments.mean)
+        return cls(moments.mean, np.where(varies, moments.deviation, 1.0))
+
+    def apply(self, raw: Array, dtype: DTypeLike) -> Array:
+        standard = np.subtract(raw, self.shift, order="C")
+        standard /= self.scale
+        return contiguous(standard, dtype)
+
+    def undo(self, standard: Array) -> Array:
+        return standard * self.scale + self.shift
