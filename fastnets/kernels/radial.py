@@ -1,6 +1,58 @@
-"""The one table of radial functions, each a formula in r² and σ."""
+"""The one table of radial functions: each has a value φ and a slope dφ/d(r²), formulas in r² and σ.
 
-from fastnets.simd import Lanes, exp, lanewise
+σ may be a scalar or a row of widths, one for each centre. With s = r/σ, every function is σᵖ f(s),
+so its other derivatives follow from these two:
+
+    ∂φ/∂x = 2 · slope · (x − y)        σ ∂φ/∂σ = p φ − 2 r² · slope
+
+Slopes that are unbounded at r = 0 are finite there, which makes both products zero. A kernel that
+uses value and slope together pays for their exp, log or square root once.
+"""
+
+import math
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.simd import Lanes, exp, fma, lanewise, log, maximum, minimum, sqrt, where
+
+
+class RadialFunction(NamedTuple):
+    """A row of the table. Compiled code can take it whole, as one argument."""
+
+    value: lanewise
+    slope: lanewise
+    sigma_power: float = 0.0
+    """p: scaling r and σ by c scales φ by cᵖ."""
+    min_degree: int = -1
+    """``sign`` · φ is positive definite on weights orthogonal to polynomials of this degree."""
+    sign: float = 1.0
+    max_features: int = sys.maxsize
+    """In more dimensions than this, nothing is known about definiteness."""
+
+    def is_positive_definite(self, n_features: int) -> bool:
+        return self.min_degree < 0 and n_features <= self.max_features
+
+
+@lanewise
+def log_sigma_slope(value: Lanes, slope: Lanes, squared: Lanes, sigma_power: Lanes) -> Lanes:
+    """∂φ/∂(ln σ), which is σ ∂φ/∂σ."""
+    return fma(sigma_power, value, -2 * squared * slope)
+
+
+def _relative(squared: Lanes, sigma: Lanes) -> Lanes:
+    """s². The division depends on σ alone, so that loops hoist it."""
+    return squared * (1 / sigma**2)
+
+
+def _decay_length(squared: Lanes, sigma: Lanes, factor: int) -> Lanes:
+    """√factor · s, capped where exp(−s) is zero, so that an infinite distance gives no NaN."""
+    return minimum(sqrt(squared * (factor / sigma**2)), 1000)
+
+
+def _safe_log(x: Lanes) -> Lanes:
+    return log(maximum(x, np.finfo(f"float{x.bits}").smallest_normal))
 
 
 @lanewise
@@ -8,4 +60,138 @@ def gaussian(squared: Lanes, sigma: Lanes) -> Lanes:
     return exp(squared * (-0.5 / sigma**2))
 
 
-RADIAL_FUNCTIONS = {"gaussian": gaussian}
+@lanewise
+def gaussian_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return gaussian(squared, sigma) * (-0.5 / sigma**2)
+
+
+@lanewise
+def multiquadric(squared: Lanes, sigma: Lanes) -> Lanes:
+    return sqrt(squared + sigma**2)
+
+
+@lanewise
+def multiquadric_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return 0.5 / multiquadric(squared, sigma)
+
+
+@lanewise
+def inverse_multiquadric(squared: Lanes, sigma: Lanes) -> Lanes:
+    return 1 / multiquadric(squared, sigma)
+
+
+@lanewise
+def inverse_multiquadric_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return -0.5 * inverse_multiquadric(squared, sigma) ** 3
+
+
+@lanewise
+def inverse_quadratic(squared: Lanes, sigma: Lanes) -> Lanes:
+    return sigma**2 / (squared + sigma**2)
+
+
+@lanewise
+def inverse_quadratic_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return inverse_quadratic(squared, sigma) ** 2 * (-1 / sigma**2)
+
+
+@lanewise
+def exponential(squared: Lanes, sigma: Lanes) -> Lanes:
+    return exp(-sqrt(_relative(squared, sigma)))
+
+
+@lanewise
+def exponential_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return -exponential(squared, sigma) * linear_slope(squared, sigma)
+
+
+@lanewise
+def matern32(squared: Lanes, sigma: Lanes) -> Lanes:
+    s = _decay_length(squared, sigma, 3)
+    return (1 + s) * exp(-s)
+
+
+@lanewise
+def matern32_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return exp(-_decay_length(squared, sigma, 3)) * (-1.5 / sigma**2)
+
+
+@lanewise
+def matern52(squared: Lanes, sigma: Lanes) -> Lanes:
+    s = _decay_length(squared, sigma, 5)
+    return fma(fma(s, 1 / 3, 1), s, 1) * exp(-s)
+
+
+@lanewise
+def matern52_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    s = _decay_length(squared, sigma, 5)
+    return (1 + s) * exp(-s) * (-5 / 6 / sigma**2)
+
+
+@lanewise
+def wendland(squared: Lanes, sigma: Lanes) -> Lanes:
+    s = minimum(linear(squared, sigma), 1)
+    return ((1 - s) ** 2) ** 2 * fma(s, 4, 1)
+
+
+@lanewise
+def wendland_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return (1 - minimum(linear(squared, sigma), 1)) ** 3 * (-10 / sigma**2)
+
+
+@lanewise
+def linear(squared: Lanes, sigma: Lanes) -> Lanes:
+    return sqrt(_relative(squared, sigma))
+
+
+@lanewise
+def linear_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    s = linear(squared, sigma)
+    return (0.5 / sigma**2) / where(s == 0, math.inf, s)
+
+
+@lanewise
+def cubic(squared: Lanes, sigma: Lanes) -> Lanes:
+    return _relative(squared, sigma) * linear(squared, sigma)
+
+
+@lanewise
+def cubic_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return linear(squared, sigma) * (1.5 / sigma**2)
+
+
+@lanewise
+def quintic(squared: Lanes, sigma: Lanes) -> Lanes:
+    return _relative(squared, sigma) * cubic(squared, sigma)
+
+
+@lanewise
+def quintic_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return cubic(squared, sigma) * (2.5 / sigma**2)
+
+
+@lanewise
+def thin_plate_spline(squared: Lanes, sigma: Lanes) -> Lanes:
+    relative = _relative(squared, sigma)
+    return 0.5 * relative * _safe_log(relative)
+
+
+@lanewise
+def thin_plate_spline_slope(squared: Lanes, sigma: Lanes) -> Lanes:
+    return (_safe_log(_relative(squared, sigma)) + 1) * (0.5 / sigma**2)
+
+
+RADIAL_FUNCTIONS = {
+    "gaussian": RadialFunction(gaussian, gaussian_slope),
+    "multiquadric": RadialFunction(multiquadric, multiquadric_slope, 1.0, min_degree=0, sign=-1.0),
+    "inverse_multiquadric": RadialFunction(inverse_multiquadric, inverse_multiquadric_slope, -1.0),
+    "inverse_quadratic": RadialFunction(inverse_quadratic, inverse_quadratic_slope),
+    "exponential": RadialFunction(exponential, exponential_slope),
+    "matern32": RadialFunction(matern32, matern32_slope),
+    "matern52": RadialFunction(matern52, matern52_slope),
+    "wendland": RadialFunction(wendland, wendland_slope, max_features=3),
+    "linear": RadialFunction(linear, linear_slope, min_degree=0, sign=-1.0),
+    "cubic": RadialFunction(cubic, cubic_slope, min_degree=1),
+    "quintic": RadialFunction(quintic, quintic_slope, min_degree=2, sign=-1.0),
+    "thin_plate_spline": RadialFunction(thin_plate_spline, thin_plate_spline_slope, min_degree=1),
+}

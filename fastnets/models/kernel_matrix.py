@@ -27,5 +27,5 @@ def kernel_matrix(
     dtype = compute_dtype(X, Y)
     X, Y = finite(X, "X", dtype), finite(Y, "Y", dtype)
     out = np.empty((len(X), len(Y)), dtype)
-    fill_kernel_matrix(RADIAL_FUNCTIONS[kernel], sigma, X, Y, out, n_jobs)
+    fill_kernel_matrix(RADIAL_FUNCTIONS[kernel].value, sigma, X, Y, out, n_jobs)
     return out
