@@ -1,0 +1,17 @@
+"""The case table, one module for each family."""
+
+from bench.case import TABLE
+from bench.cases import kernels, linear, local, mlp, neighbors, rbf, real, techniques, use
+
+__all__ = [
+    "TABLE",
+    "kernels",
+    "linear",
+    "local",
+    "mlp",
+    "neighbors",
+    "rbf",
+    "real",
+    "techniques",
+    "use",
+]

@@ -1,0 +1,5 @@
+"""Intel's extension for scikit-learn."""
+
+from sklearnex.neighbors import NearestNeighbors
+
+__all__ = ["NearestNeighbors"]
