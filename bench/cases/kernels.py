@@ -18,11 +18,13 @@ KERNELS = (
     row("d128-float64", target=2, d=128, dtype=np.float64),
     row("d5-odd", n=3001, d=5),
     *(row(kernel, n=4000, kernel=kernel, rivals=()) for kernel in KERNELS),
-    row("widths", n=4000, sigma=np.linspace(1, 2, 16), rivals=()),
-    row("norm", n=4000, norm=points(16, 16) / 4, rivals=()),
+    row("widths", n=4000, sigma=np.linspace(1, 2, 16), rivals=(), subset={}),
+    row("norm", n=4000, norm=points(16, 16) / 4, rivals=(), subset={}),
     n=8000,
     rivals=("numpy", "jax", "sklearn"),
     tolerance=1e-4,
+    subset={"twin": 2000},
+    growth=2,
 )
 def matrix(lib, n, d=16, dtype=np.float32, **options):
     X, Y = points(n, d, dtype), points(n, d, dtype, seed=1)
@@ -42,6 +44,7 @@ def matrix(lib, n, d=16, dtype=np.float32, **options):
     n=32_000,
     rivals=("jax", "keops"),
     tolerance=1e-4,
+    subset={"twin": 2000},
     growth=2,
 )
 def matvec(lib, n, dtype=np.float32, columns=()):

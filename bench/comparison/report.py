@@ -131,15 +131,11 @@ def chart(results: list[Result]) -> Figure:
         ax.barh(place, ratio - 1, left=1, color="tab:blue" if ratio >= 1 else "tab:red")
         if result.case.target:
             ax.plot(result.case.target, place, "k|", markersize=12)
-        end = max(ratio, result.case.target or 1), place
-        label = f"{ratio:.3g}× {result.rivals[0]}"
-        ax.annotate(label, end, (5, 0), textcoords="offset points", va="center")
+        label = f"{ratio:.2f}× {result.rivals[0]}"
+        ax.text(1.01, place, label, transform=ax.get_yaxis_transform(), va="center")
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set_xscale("log", base=2)
-    ax.set(
-        xlim=(None, 2 * ax.get_xlim()[1]),
-        xlabel="Speed-up over the fastest rival; | marks the target",
-    )
+    ax.set_xlabel("Speed-up over the fastest rival; | marks the target")
     ax.xaxis.set_major_formatter("{x:g}×")
     ax.set_yticks(range(len(results)), [result.case.name for result in results])
     ax.invert_yaxis()
@@ -153,7 +149,6 @@ def write_report(run: dict, folder: Path) -> str:
     text = markdown(run, results)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.md").write_text(text, encoding="utf-8")
-    chart([result for result in results if result.speed_up]).savefig(
-        folder / "results.png", dpi=120
-    )
+    compared = [result for result in results if result.speed_up]
+    chart(compared).savefig(folder / "results.png", dpi=120)
     return text
