@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
+    from fastnets.models.lowess import lowess as lowess
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
     "kernel_matrix": "models.kernel_matrix",
+    "lowess": "models.lowess",
 }
 _SUBMODULES = ("dask", "plot", "reference")
 

@@ -1,0 +1,134 @@
+"""Cleveland's robust scatterplot smoother."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnets.kernels.lowess import LineSmoother, Windows
+from fastnets.models.inputs import (
+    as_numeric,
+    as_sample_weight,
+    check_integer,
+    check_real,
+    compute_dtype,
+    finite,
+)
+from fastnets.models.smoothing import binary_scaling, robustness_weights
+from fastnets.runtime import Array
+
+
+def lowess(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    span: float = 2 / 3,
+    robust_iter: int = 3,
+    delta: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    x_new: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> Array:
+    """Smooth y against x with robust local lines, as R's ``lowess`` does.
+
+    Parameters
+    ----------
+    x, y : array-like of shape (n,)
+        The points, in any order.
+    span : float, default=2/3
+        The share of the points in each neighbourhood; R's ``f``.
+    robust_iter : int, default=3
+        How many times to refit with less weight on large residuals; R's ``iter``.
+    delta : float, default=0.0
+        Fit only at points about this far apart, and interpolate between them. R's default is 1%
+        of the range of x.
+    sample_weight : array-like of shape (n,), optional
+        Multiplies the tricube weights. Points of weight 0 still count as neighbours.
+    x_new : array-like of shape (m,), optional
+        Where to evaluate the curve, instead of at x.
+    n_jobs : int, optional
+        The number of threads. The default is every core.
+
+    Returns
+    -------
+    ndarray of shape (n,) or (m,)
+        The curve, in the order of ``x`` or ``x_new``.
+
+    Examples
+    --------
+    >>> lowess([3, 0, 1, 2, 4], [7, 1, 3, 5, 9], span=1, x_new=[1.5, 6]).round(6)
+    array([ 4., 13.])
+    """
+    span, delta = check_real(span, "span", "(0, inf)"), check_real(delta, "delta")
+    robust_iter = check_integer(robust_iter, "robust_iter", 0)
+    x, y = _as_vector(x, "x"), _as_vector(y, "y")
+    if len(x) != len(y):
+        raise ValueError(f"x has {len(x)} values, but y has {len(y)}.")
+    weights = as_sample_weight(sample_weight, len(x))
+    new = None if x_new is None else _as_vector(x_new, "x_new")
+    dtype = compute_dtype(x, y, x if new is None else new)
+
+    x_units, y_units, order = binary_scaling(x), binary_scaling(y), _sorting(x)
+    x, y = x_units.apply(x[order], np.float64), y_units.apply(y[order], np.float64)
+    prior = 1.0 if weights is None else weights[order] / weights.max()
+    n_neighbors = min(max(int(min(span, 1) * len(x) + 1e-7), 2), len(x))
+    delta /= float(x_units.scale)
+
+    smoother = LineSmoother(x, y, n_neighbors, n_jobs)
+    x = smoother.x
+    windows = smoother.windows(x, delta)
+    smoother.weigh(prior)
+    for _ in range(robust_iter):
+        robust = robustness_weights(y - _curve(smoother, windows, x))
+        if weights is not None:
+            robust *= prior
+        if not robust.any():
+            break
+        smoother.weigh(robust)
+
+    with np.errstate(over="ignore", invalid="ignore"):  # Overflow is reported below.
+        if new is None:
+            curve = _curve(smoother, windows, x)
+        else:
+            order = _sorting(new)
+            curve = _new_curve(smoother, windows, x_units.apply(new[order], np.float64), delta)
+        result = np.empty(len(curve), dtype)
+        result[order] = y_units.undo(curve)
+    if not np.isfinite(result).all():
+        raise ValueError(f"The curve overflows {dtype}: y is too large, or x_new too far from x.")
+    return result
+
+
+def _as_vector(values: ArrayLike, name: str) -> Array:
+    array = as_numeric(values, name)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise ValueError(f"{name} must be 1-D or a single column, but its shape is {array.shape}.")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty.")
+    return finite(array.reshape(-1), name, compute_dtype(array))
+
+
+def _sorting(x: Array) -> Array | slice:
+    return slice(None) if (x[:-1] <= x[1:]).all() else np.argsort(x)
+
+
+def _curve(smoother: LineSmoother, windows: Windows, x: Array) -> Array:
+    """The fits, interpolated over skipped points and over windows without weight."""
+    values, _ = smoother.lines(windows)
+    known = ~np.isnan(values)
+    if not known.any():
+        return np.full(len(x), np.average(smoother.y, weights=smoother.weights))
+    if len(values) == len(smoother.x) and x is smoother.x and known.all():
+        return values
+    return np.interp(x, windows.queries[known], values[known])
+
+
+def _new_curve(smoother: LineSmoother, own_windows: Windows, x: Array, delta: float) -> Array:
+    """Fits at new points. Where the window gives no line, the points' own curve stands in."""
+    windows = smoother.windows(x, delta)
+    queries, (values, slopes) = windows.queries, smoother.lines(windows)
+    beyond = queries - np.clip(queries, smoother.x[0], smoother.x[-1])
+    lost = np.isnan(values) | (np.isnan(slopes) & (beyond != 0))
+    if lost.any():
+        end_slopes = np.nan_to_num(smoother.lines(own_windows)[1][[0, -1]])
+        rises = beyond[lost] * np.where(beyond[lost] < 0, *end_slopes)
+        values[lost] = _curve(smoother, own_windows, queries[lost]) + rises
+    return np.interp(x, queries, values)
