@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnets.kernels.kernel_matrix import fill_kernel_matrix
+from fastnets.kernels.kernel_matrix import fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.models.inputs import as_matrix, check_choice, check_real, compute_dtype, finite
 from fastnets.runtime import Array
@@ -27,5 +27,5 @@ def kernel_matrix(
     dtype = compute_dtype(X, Y)
     X, Y = finite(X, "X", dtype), finite(Y, "Y", dtype)
     out = np.empty((len(X), len(Y)), dtype)
-    fill_kernel_matrix(RADIAL_FUNCTIONS[kernel].value, sigma, X, Y, out, n_jobs)
+    fill_kernel_matrix(RADIAL_FUNCTIONS[kernel], X, pack_centers(Y, sigma, n_jobs), out, n_jobs)
     return out
