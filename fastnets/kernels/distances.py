@@ -4,6 +4,8 @@ Points are packed in panels, ``panels[p, c, j] = points[p * width + j, c]``, so 
 fetches a feature of many points.
 """
 
+from typing import NamedTuple
+
 from fastnets.runtime import Array, compiled, inlined, run_tasks
 from fastnets.simd import (
     Lanes,
@@ -14,7 +16,11 @@ from fastnets.simd import (
     aligned_zeros,
     fma,
     lanewise,
+    maximum,
+    minimum,
     panel_width,
+    sqrt,
+    where,
     zeros_like,
 )
 
@@ -25,6 +31,42 @@ _PANELS_PER_TASK = 256
 def squared_euclidean(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
     difference = a - b
     return fma(difference, difference, total)
+
+
+@lanewise
+def manhattan(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    return total + abs(a - b)
+
+
+@lanewise
+def chebyshev(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    return maximum(abs(a - b), total)
+
+
+@lanewise
+def unsquared_euclidean(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    """Several times slower than summing squares, but right where they overflow or underflow."""
+    gap = abs(a - b)
+    larger, smaller = maximum(gap, total), minimum(gap, total)
+    ratio = where(smaller < larger, smaller / larger, 1.0)
+    return larger * sqrt(fma(ratio, ratio, 1.0))
+
+
+@lanewise
+def _unchanged(total: Lanes) -> Lanes:
+    return total
+
+
+class Metric(NamedTuple):
+    """A distance is ``finish`` of the total that ``term`` builds up over the features."""
+
+    term: lanewise
+    finish: lanewise = _unchanged
+
+
+EUCLIDEAN = Metric(squared_euclidean, sqrt)
+WIDE_RANGE_EUCLIDEAN = Metric(unsquared_euclidean)
+METRICS = {"euclidean": EUCLIDEAN, "manhattan": Metric(manhattan), "chebyshev": Metric(chebyshev)}
 
 
 @inlined

@@ -15,7 +15,18 @@ from fastnets.simd.microkernel import (
     panel_width,
     register_tile,
 )
+from fastnets.simd.pairs import add_pair_products
 from fastnets.simd.reductions import any_lane, lane_max, lane_min, lane_sum
+from fastnets.simd.selection import (
+    bit_count,
+    column_min,
+    highest_bit,
+    lane_bits,
+    row_bits,
+    store_selected,
+    zero_row,
+)
+from fastnets.simd.sorting import sort_vectors
 from fastnets.simd.tile import (
     Tile,
     astype,
@@ -35,14 +46,19 @@ __all__ = [
     "Rows",
     "Tile",
     "accumulate",
+    "add_pair_products",
     "add_product",
     "aligned_zeros",
     "any_lane",
     "astype",
+    "bit_count",
+    "column_min",
     "copysign",
     "exp",
     "fma",
     "height",
+    "highest_bit",
+    "lane_bits",
     "lane_count",
     "lane_max",
     "lane_min",
@@ -58,12 +74,16 @@ __all__ = [
     "panel_width",
     "prefetch",
     "register_tile",
+    "row_bits",
+    "sort_vectors",
     "sqrt",
     "store",
+    "store_selected",
     "store_tile",
     "tanh",
     "where",
     "width",
+    "zero_row",
     "zeros",
     "zeros_like",
 ]

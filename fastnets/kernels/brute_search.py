@@ -1,0 +1,161 @@
+"""The k nearest points by measuring them all, one register tile of queries × points at a time.
+
+A tile leaves the registers only if some total in it is within its query's bound. The points are
+read in chunks that fit the first cache, and the chunks in a scattered order, so that the bounds
+tighten as quickly on sorted data as on shuffled data.
+"""
+
+import math
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, write_result
+from fastnets.kernels.distances import Metric, distance_tile
+from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
+from fastnets.simd import (
+    TILE_ROWS,
+    any_lane,
+    astype,
+    column_min,
+    height,
+    highest_bit,
+    lane_bits,
+    lane_numbers,
+    load,
+    load_column,
+    register_tile,
+    row_bits,
+    store_selected,
+    store_tile,
+    width,
+)
+
+_CHUNK_BYTES = 2**14
+_SWEEP_BYTES = 2**23  # What one task reads: it stays in the last cache, and is soon done.
+_LIST_BYTES = 2**22
+_TILES_PER_TASK = 16
+
+
+class _Points(NamedTuple):
+    panels: Array
+    n_points: int
+    panels_per_chunk: int
+    n_chunks: int
+    stride: int  # Between one chunk and the next to be read.
+
+
+class _Progress(NamedTuple):
+    """What each query has found so far. It admits a total below its bound, or a tie of lower id."""
+
+    lists: Lists
+    counts: Array
+    bounds: Array
+    last_ids: Array
+
+
+def search_all(
+    metric: Metric,
+    panels: Array,
+    n_points: int,
+    queries: Array,
+    limits: Array,
+    distances: Array,
+    indices: Array,
+    n_jobs: int | None,
+) -> None:
+    """Fills in the nearest points whose totals are within each query's limit."""
+    (n_queries, k), dtype, n_threads = distances.shape, distances.dtype, thread_count(n_jobs)
+    per_chunk = max(_CHUNK_BYTES // panels[0].nbytes, 1)
+    n_chunks = -(-len(panels) // per_chunk)
+    stride = next(step for step in count(int(0.618 * n_chunks)) if math.gcd(step, n_chunks) == 1)
+    points = _Points(panels, n_points, per_chunk, n_chunks, stride)
+    sweep = max(_SWEEP_BYTES // (per_chunk * panels[0].nbytes), 1)
+
+    sorting = Lists.empty(
+        n_threads, max(k, TILE_ROWS * panels.shape[2]), dtype
+    )  # Holds a tile too.
+    batch = max(_LIST_BYTES // (32 * k + 1024), 4 * TILE_ROWS * n_threads)
+    n_batches = -(-n_queries // batch)
+    batch = -(-n_queries // n_batches)
+    lists = Lists.empty(batch, k, dtype)
+    for start in range(0, n_queries, batch):
+        rows = slice(start, start + batch)
+        size = len(limits[rows])
+        progress = _Progress(
+            lists, np.zeros(size, int), limits[rows].copy(), np.full(size, LAST_ID)
+        )
+        step = TILE_ROWS * min(-(-size // (4 * n_threads * TILE_ROWS)), _TILES_PER_TASK)
+        for first in range(0, n_chunks, sweep):
+            chunks = first, min(first + sweep, n_chunks)
+            arguments = metric, points, chunks, queries[rows], step, progress, sorting
+            results = distances[rows], indices[rows]
+            run_tasks(_sweep, -(-size // step), *arguments, *results, n_jobs=n_jobs)
+
+
+@compiled
+def _sweep(
+    task: int,
+    thread: int,
+    metric: Metric,
+    points: _Points,
+    chunks: tuple[int, int],
+    queries: Array,
+    step: int,
+    progress: _Progress,
+    sorting: Lists,
+    distances: Array,
+    indices: Array,
+) -> None:
+    start, stop, k = task * step, min((task + 1) * step, len(queries)), distances.shape[1]
+    like, spare, keys = register_tile(queries), sorting.totals[thread], sorting.ids[thread]
+    panels, bounds = points.panels, progress.bounds
+    for chunk in range(chunks[0], chunks[1]):
+        first = chunk * points.stride % points.n_chunks * points.panels_per_chunk
+        for row in range(start, stop, TILE_ROWS):
+            for panel in range(first, min(first + points.panels_per_chunk, len(panels))):
+                totals = distance_tile(metric.term, like, queries, row, panels, panel)
+                least = astype(column_min(totals), bounds)
+                is_near = least <= load_column(bounds, row, 1, least, len(queries) - row)
+                if any_lane(is_near):
+                    store_tile(spare, 0, width(like), totals, height(like), width(like))
+                    near_rows = row_bits(is_near) & ((1 << min(stop - row, TILE_ROWS)) - 1)
+                    _admit(progress, row, near_rows, panel, points.n_points, k, spare, keys)
+    if chunks[1] == points.n_chunks:
+        for row in range(start, stop):
+            totals, ids = progress.lists.totals[row], progress.lists.ids[row]
+            found = keep_nearest(totals, ids, progress.counts[row], k, spare, keys)
+            write_result(metric.finish, totals, ids, found, distances, indices, row)
+
+
+@inlined
+def _admit(
+    progress: _Progress,
+    first_row: int,
+    near_rows: int,
+    panel: int,
+    n_points: int,
+    k: int,
+    spare: Array,
+    keys: Array,
+) -> None:
+    """Appends from the tile that lies in ``spare``, and then cuts the lists that are crowded."""
+    like, crowded_rows = register_tile(spare), 0
+    ids = lane_numbers(astype(like, keys)) + panel * width(like)
+    lists, counts, bounds, last_ids = progress
+    while near_rows != 0:
+        i = highest_bit(near_rows)
+        near_rows ^= 1 << i
+        row, totals = np.uintp(first_row + i), load(spare, i * width(like), like)
+        wins_tie = (totals == bounds[row]) & (ids < last_ids[row])
+        bits = lane_bits(((totals < bounds[row]) | wins_tie) & (ids < n_points))
+        store_selected(lists.ids[row], counts[row], ids, bits)
+        counts[row] = store_selected(lists.totals[row], counts[row], totals, bits)
+        crowded_rows |= (counts[row] >= crowd(k)) << i
+    while crowded_rows != 0:
+        i = highest_bit(crowded_rows)
+        crowded_rows ^= 1 << i
+        row = np.uintp(first_row + i)
+        counts[row] = keep_nearest(lists.totals[row], lists.ids[row], counts[row], k, spare, keys)
+        bounds[row], last_ids[row] = lists.totals[row, k - 1], lists.ids[row, k - 1]

@@ -1,0 +1,177 @@
+"""A query's candidates for its k nearest points, which every search collects in the same way.
+
+A search appends whatever lies within its bound, unsorted and without a branch. Only when the list
+is crowded is it sorted and cut to k, which tightens the bound. The order is by total, then by id.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastnets.runtime import Array, compiled, inlined, run_tasks
+from fastnets.simd import (
+    aligned_zeros,
+    astype,
+    highest_bit,
+    lane_max,
+    lane_min,
+    lane_numbers,
+    lanewise,
+    load,
+    maximum,
+    minimum,
+    sort_vectors,
+    store,
+    where,
+    width,
+    zeros,
+)
+
+MISSING = -1
+LAST_ID = 2**31 - 1
+
+_MOST_APPENDED = 64
+_WIDEST_VECTOR = 16
+_RESULTS_PER_TASK = 2**16
+
+
+@inlined
+def crowd(k: int) -> int:
+    """The length at which a list is cut."""
+    return 2 * k + 16
+
+
+class Lists(NamedTuple):
+    """One list in each row: the metric's unfinished totals, and the points' row numbers."""
+
+    totals: Array
+    ids: Array
+
+    @classmethod
+    def empty(cls, n_lists: int, k: int, dtype: DTypeLike) -> Self:
+        n_vectors = (crowd.function(k) + _MOST_APPENDED) // _WIDEST_VECTOR + 2
+        shape = n_lists, n_vectors * _WIDEST_VECTOR
+        return cls(aligned_zeros(shape, dtype), aligned_zeros(shape, np.int32))
+
+
+@compiled
+def keep_nearest(totals: Array, ids: Array, count: int, k: int, spare: Array, keys: Array) -> int:
+    """Sorts the k best of a list to its front, and returns how many there are."""
+    if count == 0:
+        return 0
+    slot_bits = highest_bit(count) + 1
+    _sort_roughly(totals, count, slot_bits, keys)
+    slots, kept = (1 << slot_bits) - 1, min(count, k)
+    # All that shares its rough value with the last one kept may deserve its place.
+    stop = kept
+    while stop < count and keys[stop] ^ keys[kept - 1] <= slots:
+        stop += 1
+    previous, is_sorted = -np.inf, True
+    for i in range(stop):
+        slot = np.uintp(keys[i] & slots)
+        total = totals[slot]
+        is_sorted &= previous < total
+        spare[i], keys[i], previous = total, ids[slot], total
+    if not is_sorted:
+        _sort_exactly(spare, keys, stop)
+    like = zeros(keys)
+    for i in range(0, kept, width(like)):
+        store(totals, i, load(spare, i, astype(like, totals)))
+        store(ids, i, load(keys, i, like))
+    return kept
+
+
+@inlined
+def _sort_roughly(totals: Array, count: int, slot_bits: int, keys: Array) -> None:
+    """Sorts integers that hold a rounded total in their high bits and its slot in the rest."""
+    integers = zeros(keys)
+    like = astype(integers, totals)
+    store(totals, count, like + totals[0])
+    low = high = load(totals, 0, like)
+    for i in range(width(like), count, width(like)):
+        low, high = minimum(low, load(totals, i, like)), maximum(high, load(totals, i, like))
+    lowest, top = lane_min(low), LAST_ID >> (slot_bits + 1)
+    scale = top / (lane_max(high) - lowest)
+    for i in range(0, count, width(like)):
+        level = (load(totals, i, like) - lowest) * scale
+        slot = lane_numbers(integers) + i
+        # The comparison also catches the NaN that an empty or infinite range leaves.
+        key = astype(where(level < top, level, top), keys) * (1 << slot_bits) + slot
+        store(keys, i, where(slot < count, key, LAST_ID))
+    sort_vectors(keys, (count + width(like) - 1) & -width(like))
+
+
+@inlined
+def _sort_exactly(totals: Array, ids: Array, count: int) -> None:
+    """Shell's sort, which is quick on a list that is nearly in order and tolerable on any."""
+    gap = 1
+    while 9 * gap < count:
+        gap = 3 * gap + 1
+    while gap > 0:
+        for i in range(gap, count):
+            total, point, j = totals[i], ids[i], i
+            while j >= gap and (
+                total < totals[j - gap] or (total == totals[j - gap] and point < ids[j - gap])
+            ):
+                totals[j], ids[j] = totals[j - gap], ids[j - gap]
+                j -= gap
+            totals[j], ids[j] = total, point
+        gap //= 3
+
+
+@inlined
+def write_result(
+    finish: lanewise,
+    totals: Array,
+    ids: Array,
+    count: int,
+    distances: Array,
+    indices: Array,
+    row: int,
+) -> None:
+    """Writes a sorted list as one row of the result, filled up with infinity and ``MISSING``."""
+    k, like = distances.shape[1], zeros(totals)
+    whole = count & -width(like)
+    for i in range(0, whole, width(like)):
+        store(distances, row * k + i, finish(load(totals, i, like)))
+        store(indices, row * k + i, load(ids, i, astype(like, ids)))
+    for i in range(whole, k):
+        distances[row, i] = finish(totals[i]) if i < count else np.inf
+        indices[row, i] = ids[i] if i < count else MISSING
+
+
+def out_of_range(
+    points: Array,
+    queries: Array,
+    distances: Array,
+    indices: Array,
+    smallest: float,
+    n_jobs: int | None,
+) -> Array:
+    """The rows with an infinite distance, or with one under ``smallest`` to a different point."""
+    step, is_wrong = max(_RESULTS_PER_TASK // indices.shape[1], 1), np.empty(len(queries), bool)
+    arguments = points, queries, distances, indices, smallest, step, is_wrong
+    run_tasks(_check_range, -(-len(queries) // step), *arguments, n_jobs=n_jobs)
+    return is_wrong.nonzero()[0]
+
+
+@compiled
+def _check_range(
+    task: int,
+    thread: int,
+    points: Array,
+    queries: Array,
+    distances: Array,
+    indices: Array,
+    smallest: float,
+    step: int,
+    is_wrong: Array,
+) -> None:
+    for row in range(task * step, min((task + 1) * step, len(queries))):
+        wrong, i = distances[row, -1] == np.inf and indices[row, -1] != MISSING, 0
+        while i < indices.shape[1] and distances[row, i] < smallest:
+            for feature in range(points.shape[1]):
+                wrong |= points[indices[row, i], feature] != queries[row, feature]
+            i += 1
+        is_wrong[row] = wrong

@@ -1,0 +1,179 @@
+"""Euclidean brute force that shortlists in 16-bit integers, and proves the shortlist complete.
+
+Rows are centred, pulled into a ball if they lie outside it, scaled and rounded to a grid. There,
+
+    score = ⌊‖p‖² / 2⌋ − q·p = (‖q − p‖² − ‖q‖²) / 2, rounded down,
+
+is exact in int32, at one multiplication for two features. Pulling into a ball never lengthens a
+distance, and rounding moves a row by a known amount. So a score beyond ``score_limits`` proves
+that a point is too far. The shortlist is then ranked by direct differences, as in any search.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.kernels.brute_search import search_all
+from fastnets.kernels.candidates import MISSING, Lists, keep_nearest, write_result
+from fastnets.kernels.distances import EUCLIDEAN, Metric, distance_tile, pack_panels
+from fastnets.runtime import Array, compiled, run_tasks, thread_count
+from fastnets.simd import (
+    add_pair_products,
+    aligned_zeros,
+    astype,
+    copysign,
+    lane_sum,
+    load,
+    prefetch,
+    store,
+    width,
+    zero_row,
+    zeros,
+)
+
+_SCORE = Metric(add_pair_products)
+_LONGEST_CODE = 2**15 - 1  # Keeps every score within int32.
+_NORM_BASE = 2**14  # The last two features carry ‖p‖² / 2 as digits in this base.
+_SAMPLE_SIZE = 128
+_VALUES_PER_TASK = 2**17
+_GROUP = 8
+
+
+class Grid(NamedTuple):
+    centre: Array
+    scale: float
+    panels: Array
+    error: float  # The most that rounding moved a point, in steps of the grid.
+
+
+def build_grid(points: Array, n_jobs: int | None) -> Grid:
+    rows = np.random.default_rng(0).integers(len(points), size=_SAMPLE_SIZE)
+    sample = points[rows].astype(np.float64)
+    centre = np.partition(sample, _SAMPLE_SIZE // 2, axis=0)[_SAMPLE_SIZE // 2]
+    with np.errstate(all="ignore"):
+        # A few outliers are pulled in, rather than being allowed to coarsen the grid.
+        radius = 1.5 * np.sort(np.linalg.norm(sample - centre, axis=1))[-3]
+    scale = _LONGEST_CODE / float(radius) if 1e-150 < radius < 1e150 else 1.0
+    codes, squares, errors = _encode(points, centre, scale, n_jobs)
+    codes[:, -2], codes[:, -1] = np.divmod(squares // 2, _NORM_BASE)
+    return Grid(centre, scale, pack_panels(codes.view(np.int32), n_jobs), float(errors.max()))
+
+
+def search_grid(
+    grid: Grid,
+    points: Array,
+    queries: Array,
+    radius: float,
+    n_listed: int,
+    distances: Array,
+    indices: Array,
+    n_jobs: int | None,
+) -> Array:
+    """Fills in the nearest of each query's shortlist. Returns the rows that remain unproven."""
+    n_queries, d = queries.shape
+    codes, squares, errors = _encode(queries, grid.centre, -grid.scale, n_jobs)
+    codes[:, -2:] = _NORM_BASE, 1
+    stretch = grid.scale * (1 + (d + 4) * float(np.finfo(points.dtype).eps))
+
+    def score_limits(reach: Array | float) -> Array:
+        with np.errstate(over="ignore"):
+            steps = np.multiply(reach, stretch, dtype=np.float64) + errors + grid.error
+            return ((steps**2 - squares) / 2).astype(np.float32)
+
+    scores = np.empty((n_queries, n_listed), np.float32)
+    listed = np.empty((n_queries, n_listed), np.intp)
+    pairs, limits = codes.view(np.int32), score_limits(radius)
+    search_all(_SCORE, grid.panels, len(points), pairs, limits, scores, listed, n_jobs)
+
+    step = max(_VALUES_PER_TASK // (n_listed * d), 1)
+    n_threads = thread_count(n_jobs)
+    lists = [Lists.empty(n_threads, n_listed, points.dtype) for _ in range(2)]
+    groups = aligned_zeros((n_threads, d, _GROUP), points.dtype)
+    arguments = EUCLIDEAN, points, queries, listed, step, groups, *lists
+    run_tasks(_rank, -(-n_queries // step), *arguments, distances, indices, n_jobs=n_jobs)
+
+    reach = distances[:, -1]
+    # Copies of a query share one score, so those of lowest id are the ones on the list.
+    is_proven = (scores[:, -1] > score_limits(reach)) | (listed[:, -1] == MISSING) | (reach == 0)
+    return np.flatnonzero(~is_proven)
+
+
+def _encode(
+    rows: Array, centre: Array, scale: float, n_jobs: int | None
+) -> tuple[Array, Array, Array]:
+    """Grid coordinates with two to spare, their sums of squares, and how far each row moved."""
+    n, d = rows.shape
+    codes = np.zeros((n, d + d % 2 + 2), np.int16)
+    squares, errors, step = np.empty(n, np.int64), np.empty(n), max(_VALUES_PER_TASK // d, 1)
+    arguments = rows, centre, scale, step, codes, squares, errors
+    run_tasks(_round_rows, -(-n // step), *arguments, n_jobs=n_jobs)
+    return codes, squares, errors
+
+
+@compiled
+def _round_rows(
+    task: int,
+    thread: int,
+    rows: Array,
+    centre: Array,
+    scale: float,
+    step: int,
+    codes: Array,
+    squares: Array,
+    errors: Array,
+) -> None:
+    (n, d), like = rows.shape, zeros(centre)
+    radius = _LONGEST_CODE - math.sqrt(d)
+    for i in range(task * step, min((task + 1) * step, n)):
+        length = square = error = like
+        for j in range(0, d, width(like)):
+            x = (load(rows, i * d + j, like, d - j) - load(centre, j, like, d - j)) * scale
+            length += x * x
+        if not lane_sum(length) < np.inf:
+            squares[i], errors[i] = 0, np.inf
+            continue
+        factor = scale * min(radius / math.sqrt(lane_sum(length)), 1.0)
+        for j in range(0, d, width(like)):
+            x = (load(rows, i * d + j, like, d - j) - load(centre, j, like, d - j)) * factor
+            code = astype(x + copysign(0.5, x), np.int32)
+            store(codes[i], j, code, d - j)
+            rounded = astype(code, like)
+            square += rounded * rounded
+            error += (rounded - x) * (rounded - x)
+        # The margin is far more than float64 can have lost on the way.
+        squares[i], errors[i] = lane_sum(square), math.sqrt(lane_sum(error)) + 1e-3
+
+
+@compiled
+def _rank(
+    task: int,
+    thread: int,
+    metric: Metric,
+    points: Array,
+    queries: Array,
+    listed: Array,
+    step: int,
+    groups: Array,
+    candidates: Lists,
+    sorting: Lists,
+    distances: Array,
+    indices: Array,
+) -> None:
+    totals, ids, group = candidates.totals[thread], candidates.ids[thread], groups[thread]
+    spare, keys = sorting.totals[thread], sorting.ids[thread]
+    d, like = points.shape[1], zero_row(points, _GROUP)
+    for row in range(task * step, min((task + 1) * step, len(queries))):
+        count = 0
+        while count < listed.shape[1] and listed[row, count] != MISSING:
+            ids[count] = listed[row, count]
+            prefetch(points, ids[count] * d)
+            count += 1
+        for first in range(0, count, _GROUP):
+            for lane in range(min(_GROUP, count - first)):
+                point = points[ids[first + lane]]
+                for feature in range(d):
+                    group[feature, lane] = point[feature]
+            store(totals, first, distance_tile(metric.term, like, queries, row, groups, thread))
+        found = keep_nearest(totals, ids, count, distances.shape[1], spare, keys)
+        write_result(metric.finish, totals, ids, found, distances, indices, row)

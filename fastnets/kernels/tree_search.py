@@ -1,0 +1,191 @@
+"""The k nearest points in a kd-tree, depth first, entering the nearest box of each group first.
+
+A box is measured at its point nearest to the query, with the arithmetic that measures the points
+themselves, so rounding never prunes a neighbour. Queries run in the order of their leaves. Each
+starts from a bound guessed from those before it, and starts again if the guess was too small.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, write_result
+from fastnets.kernels.distances import Metric, distance_tile
+from fastnets.kernels.tree_build import FAN, LEAF, Tree
+from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
+from fastnets.simd import (
+    Tile,
+    astype,
+    highest_bit,
+    lane_bits,
+    lane_min,
+    lane_numbers,
+    lanewise,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    store_selected,
+    where,
+    zero_row,
+)
+
+_QUERIES_PER_TASK = 256
+_TERMS_PER_TASK = 2**27
+_DEEPEST_STACK = 12 * FAN
+_LOOK_AHEAD = 4
+
+
+class _Scratch(NamedTuple):
+    candidates: Lists
+    sorting: Lists
+    stack: Lists  # Nodes still to visit, and the totals to their boxes.
+
+
+def search_tree(
+    metric: Metric,
+    tree: Tree,
+    queries: Array,
+    limit: float,
+    distances: Array,
+    indices: Array,
+    n_jobs: int | None,
+) -> int:
+    """Fills in the nearest points whose totals are within the limit. Returns the leaves read."""
+    (n_queries, k), d = distances.shape, queries.shape[1]
+    most_read = min(len(tree.ids), (k + LEAF) << min(d + 2, 32))
+    step = min(max(_TERMS_PER_TASK // (most_read * d + 64 * k), 1), _QUERIES_PER_TASK)
+    n_tasks = -(-n_queries // step)
+    n_threads = min(thread_count(n_jobs), n_tasks)
+    lengths = k, k, _DEEPEST_STACK // 2
+    scratch = _Scratch(*(Lists.empty(n_threads, length, queries.dtype) for length in lengths))
+    order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
+    arguments = metric, tree, queries, order, step, limit, scratch, distances, indices, n_read
+    run_tasks(_search, n_tasks, *arguments, n_jobs=n_jobs)
+    return int(n_read.sum())
+
+
+def leaf_order(tree: Tree, queries: Array, n_jobs: int | None) -> Array:
+    """A permutation that sorts queries by the part of the tree in which they fall."""
+    if len(queries) <= _LOOK_AHEAD:
+        return np.arange(len(queries))
+    cells = np.zeros(len(queries), np.uint16)  # NumPy sorts 16-bit keys in linear time.
+    splits = tree.split_feature, tree.split_value
+    n_tasks = -(-len(queries) // _QUERIES_PER_TASK)
+    run_tasks(_descend, n_tasks, *splits, queries, cells, n_jobs=n_jobs)
+    return np.argsort(cells, kind="stable")
+
+
+@compiled
+def _descend(
+    task: int, thread: int, features: Array, values: Array, queries: Array, cells: Array
+) -> None:
+    start, stop = task * _QUERIES_PER_TASK, min((task + 1) * _QUERIES_PER_TASK, len(queries))
+    leaves_per_cell = max(len(values) >> 16, 1)
+    half = len(values) // leaves_per_cell // 2
+    while half > 0:
+        for i in range(np.uintp(start), np.uintp(stop)):
+            split = np.uintp((cells[i] + half) * leaves_per_cell)
+            cells[i] += half * (queries[i, features[split]] > values[split])
+        half //= 2
+
+
+@compiled
+def _search(
+    task: int,
+    thread: int,
+    metric: Metric,
+    tree: Tree,
+    queries: Array,
+    order: Array,
+    step: int,
+    limit: float,
+    scratch: _Scratch,
+    distances: Array,
+    indices: Array,
+    n_read: Array,
+) -> None:
+    k, rounded = distances.shape[1], queries.dtype.type
+    totals, ids = scratch.candidates.totals[thread], scratch.candidates.ids[thread]
+    usual, deviation, n_leaves = np.inf, 0.0, 0
+    for position in range(task * step, min((task + 1) * step, len(order))):
+        row = order[position]
+        prefetch(queries, order[min(position + _LOOK_AHEAD, len(order) - 1)] * queries.shape[1])
+        bound = min(usual + 2.5 * deviation, limit)
+        while True:
+            count, read = _collect(
+                metric.term, tree, queries, row, k, rounded(bound), scratch, thread
+            )
+            n_leaves += read
+            if count == k or bound == limit:
+                break
+            bound = limit
+        write_result(metric.finish, totals, ids, count, distances, indices, row)
+        reach = totals[k - 1] if count == k else limit
+        if usual < np.inf and reach < np.inf:
+            deviation += (abs(reach - usual) - deviation) / 8
+            usual += (reach - usual) / 4
+        else:
+            usual, deviation = reach, reach / 4
+    n_read[task] = n_leaves
+
+
+@inlined
+def _collect(
+    term: lanewise,
+    tree: Tree,
+    queries: Array,
+    row: int,
+    k: int,
+    bound: float,
+    scratch: _Scratch,
+    thread: int,
+) -> tuple[int, int]:
+    """Leaves the nearest points within the bound, sorted. Returns their and the leaves' number."""
+    totals, ids = scratch.candidates.totals[thread], scratch.candidates.ids[thread]
+    spare, keys = scratch.sorting.totals[thread], scratch.sorting.ids[thread]
+    gaps, nodes = scratch.stack.totals[thread], scratch.stack.ids[thread]
+    count, last_id, n_read = 0, LAST_ID, 0
+    cut_at = crowd(k) if bound < np.inf else k
+    node, height = len(tree.first_child) - 1, 0
+    while node >= 0:
+        if node >= len(tree.leaves):
+            first = tree.first_child[np.uintp(node)]
+            gap = _box_totals(term, queries, row, tree.boxes, first // FAN)
+            is_near = gap <= bound
+            bits = lane_bits(is_near)
+            if bits != 0:
+                # Of equally near boxes, the one with the lowest ids is in the highest lane.
+                lane = highest_bit(lane_bits(gap == lane_min(where(is_near, gap, np.inf))))
+                node, others = first + FAN - 1 - lane, bits ^ (1 << lane)
+                children = first + FAN - 1 - lane_numbers(astype(gap, nodes))
+                store_selected(nodes, height, children, others)
+                height = store_selected(gaps, height, gap, others)
+                continue
+        else:
+            total = distance_tile(term, zero_row(queries, LEAF), queries, row, tree.leaves, node)
+            bits = lane_bits(total <= bound)
+            n_read += 1
+            if bits != 0:
+                store_selected(ids, count, load(tree.ids, node * LEAF, astype(total, ids)), bits)
+                count = store_selected(totals, count, total, bits)
+                if count >= cut_at:
+                    count = keep_nearest(totals, ids, count, k, spare, keys)
+                    bound, last_id, cut_at = totals[k - 1], ids[k - 1], crowd(k)
+        node = -1
+        while node < 0 and height > 0:
+            height -= 1
+            nearest, waiting = gaps[np.uintp(height)], nodes[np.uintp(height)]
+            if nearest < bound or (nearest == bound and tree.lowest_id[waiting] < last_id):
+                node = waiting
+    return keep_nearest(totals, ids, count, k, spare, keys), n_read
+
+
+@inlined
+def _box_totals(term: lanewise, queries: Array, row: int, boxes: Array, group: int) -> Tile:
+    d, total = queries.shape[1], zero_row(boxes, FAN)
+    for feature in range(d):
+        at, x = (group * d + feature) * 2 * FAN, queries[np.uintp(row), feature]
+        nearest = minimum(maximum(load(boxes, at, total), x), load(boxes, at + FAN, total))
+        total = term(total, x, nearest)
+    return total
