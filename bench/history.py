@@ -57,7 +57,7 @@ class _Tracked:
 
     def track_error(self, size, threads):
         if self.job.truth is None:
-            raise NotImplementedError("the case has no true answer")
+            return float("nan")  # asv shows it as n/a.
         return self.job.error(self.job.answer(self.job.run()))
 
     track_error.unit = "test error"
@@ -66,7 +66,8 @@ class _Tracked:
 
 def _tracker(case: Case) -> type:
     # asv forgets old figures when `version` changes, which it should when the work does.
-    version = f"{case.n} {crc32(getsource(case.work.func).encode()):x}"
+    settings = {key: value for key, value in case.work.keywords.items() if not callable(value)}
+    version = crc32(f"{case.n} {settings} {getsource(case.work.func)}".encode())
     return type(re.sub(r"\W", "_", case.name), (_Tracked,), {"name": case.name, "version": version})
 
 

@@ -48,6 +48,7 @@ def per_sample(lib, n, **settings):
         n=64_000,
         batch_size=32,
         target=2,
+        quick=True,
         subset={"sklearn": 6400, "torch": 6400},
     ),
     row(
@@ -59,7 +60,7 @@ def per_sample(lib, n, **settings):
         target=2,
         learning_rate_init=0.03,
     ),
-    row("784-128-10-batch128", layers=(784, 128, 10), n=25_600, target=1.3, quick=True),
+    row("784-128-10-batch128", layers=(784, 128, 10), n=25_600, target=1.3),
     row(
         "256-512-512-10-batch256", layers=(256, 512, 512, 10), n=12_800, batch_size=256, target=1.2
     ),
