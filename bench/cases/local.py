@@ -7,19 +7,25 @@ from bench.datasets import points, waves
 
 
 @cases(
-    row("exact", n=20_000, target=15, quick=True, rivals=("fastlowess", "statsmodels")),
+    row(
+        "exact",
+        n=20_000,
+        target=15,
+        quick=True,
+        rivals=("fastlowess", "statsmodels"),
+        subset={"statsmodels": 4000, "twin": 4000},
+    ),
     row("delta-20k", n=20_000, delta=0.01, target=2),
     row("delta-1M", n=1_000_000, delta=0.01, target=2),
     row("wide", n=10_000, span=2 / 3),
     rivals=("fastlowess",),
-    subset={"statsmodels": 4000},
     growth=2,
     tolerance=1e-3,
 )
 def lowess(lib, n, span=0.1, delta=0.0):
     x = points(n, 1).ravel()
     y = np.sin(6 * x) + 0.1 * np.random.default_rng(1).standard_normal(n)
-    return Job(lambda: lib.lowess(x, y, span=span, robust_iter=3, delta=delta))
+    return Job(lambda: lib.lowess(x, y, span=span, robust_iter=3, delta=delta), truth=np.sin(6 * x))
 
 
 @cases(

@@ -1,6 +1,7 @@
 """The smoke run also covers what only asv would otherwise run."""
 
 import pytest
+from numba import config
 
 from bench import history
 from bench.startup import FIRST_RESULTS, script
@@ -12,8 +13,9 @@ def test_first_result(model):
 
 
 def test_adapter():
-    tracked = history.kernels_interpolate_fit_thin_plate()
-    tracked.setup("tiny", 1)
-    tracked.time_call("tiny", 1)
-    assert tracked.track_peak_memory("tiny", 1) > 0
-    assert tracked.track_error("tiny", 1) < 0.1
+    params = "tiny", config.NUMBA_NUM_THREADS  # Numba refuses a change once it has started.
+    tracked = history.local_lowess_exact()
+    tracked.setup(*params)
+    tracked.time_call(*params)
+    assert tracked.track_peak_memory(*params) > 0
+    assert tracked.track_error(*params) < 0.1
