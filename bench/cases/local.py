@@ -16,7 +16,8 @@ from bench.datasets import points, waves
         subset={"statsmodels": 4000, "twin": 4000},
     ),
     row("delta-20k", n=20_000, delta=0.01, target=2),
-    row("delta-1M", n=1_000_000, delta=0.01, target=2),
+    # Here fastlowess strays by 2e-3 from statsmodels and from us, who agree to 1e-9.
+    row("delta-1M", n=1_000_000, delta=0.01, target=2, tolerance=5e-3),
     row("wide", n=10_000, span=2 / 3),
     rivals=("fastlowess",),
     growth=2,
