@@ -4,13 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastnets.models.descent import DivergenceError as DivergenceError
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
     from fastnets.models.lowess import lowess as lowess
+    from fastnets.models.mlp.classifier import MLPClassifier as MLPClassifier
+    from fastnets.models.mlp.regressor import MLPRegressor as MLPRegressor
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
+    "DivergenceError": "models.descent",
+    "MLPClassifier": "models.mlp.classifier",
+    "MLPRegressor": "models.mlp.regressor",
     "kernel_matrix": "models.kernel_matrix",
     "lowess": "models.lowess",
 }

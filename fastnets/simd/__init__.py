@@ -3,7 +3,15 @@
 from fastnets.simd.elementary import exp, log, tanh
 from fastnets.simd.formula import copysign, fma, lanewise, maximum, minimum, sqrt, where
 from fastnets.simd.lanes import Lanes
-from fastnets.simd.memory import load, load_column, load_tile, prefetch, store, store_tile
+from fastnets.simd.memory import (
+    load,
+    load_column,
+    load_rows,
+    load_tile,
+    prefetch,
+    store,
+    store_tile,
+)
 from fastnets.simd.microkernel import (
     TILE_COLUMNS,
     TILE_ROWS,
@@ -12,6 +20,7 @@ from fastnets.simd.microkernel import (
     accumulate,
     add_product,
     aligned_zeros,
+    keep_rolled,
     panel_width,
     register_tile,
 )
@@ -33,10 +42,12 @@ from fastnets.simd.tile import (
     height,
     lane_count,
     lane_numbers,
+    one_lane,
     width,
     zeros,
     zeros_like,
 )
+from fastnets.simd.transpose import row_sums, square_tile, transpose_block, transposed
 
 __all__ = [
     "TILE_COLUMNS",
@@ -67,20 +78,26 @@ __all__ = [
     "lanewise",
     "load",
     "load_column",
+    "load_rows",
     "load_tile",
     "log",
     "maximum",
     "minimum",
+    "one_lane",
     "panel_width",
     "prefetch",
     "register_tile",
     "row_bits",
+    "row_sums",
     "sort_vectors",
     "sqrt",
+    "square_tile",
     "store",
     "store_selected",
     "store_tile",
     "tanh",
+    "transpose_block",
+    "transposed",
     "where",
     "width",
     "zero_row",

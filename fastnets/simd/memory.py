@@ -88,6 +88,11 @@ class _Access:
     def row_offset(self, offset: Any, stride: Any, row: Any) -> Any:
         return self.builder.add(offset, self.builder.mul(stride, row))
 
+    def clamped_offset(self, offset: Any, stride: Any, row: int, n_rows: Any) -> Any:
+        """Where a row starts, or the last one if it lies past the edge."""
+        last = self.builder.sub(n_rows, INDEX(1))
+        return self.row_offset(offset, stride, self.at_most(last, row)) if row else offset
+
     def branch(
         self, n_rows: Any, n_columns: Any, whole: Callable[[], Any], ragged: Callable[[], Any]
     ) -> None:
@@ -204,13 +209,25 @@ def load_column(
     def emit(context: Any, builder: Any, data: Any, at: Any, step: Any, _: Any, count: Any) -> Any:
         access, registers = _Access(context, builder, array, data, column), []
         for row in range(column.rows):
-            shown = access.at_most(builder.sub(count, INDEX(1)), row) if row else INDEX(0)
-            number = builder.load(access.pointer(access.row_offset(at, step, shown), INDEX(1)))
+            start = access.clamped_offset(at, step, row, count)
+            number = builder.load(access.pointer(start, INDEX(1)))
             number = context.cast(builder, number, array.dtype, column.dtype)
             registers.append(broadcast(builder, number, column.lanes))
         return pack(builder, registers)
 
     return column, emit
+
+
+@primitive
+def load_rows(array: Any, offset: Any, stride: Any, like: Any, n_rows: Any) -> tuple[Any, Emitter]:
+    """A tile of whole rows, without a branch. Rows past the edge repeat the last."""
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, step: Any, _: Any, count: Any) -> Any:
+        access = _Access(context, builder, array, data, like)
+        starts = [access.clamped_offset(at, step, row, count) for row in range(like.rows)]
+        return pack(builder, [register for start in starts for register in access.read_row(start)])
+
+    return like, emit
 
 
 @primitive

@@ -109,6 +109,13 @@ def zeros_like(tile: Any) -> tuple[Any, Emitter]:
 
 
 @primitive
+def one_lane(like: Any) -> tuple[Any, Emitter]:
+    """A zero vector of one lane, with which vector code serves a single number."""
+    tile = TileType(_dtype_of(like), 1)
+    return tile, lambda context, *_: context.get_value_type(tile)(None)
+
+
+@primitive
 def width(tile: Any) -> tuple[Any, Emitter]:
     """How many numbers a row of the tile holds."""
     return types.intp, lambda context, *_: context.get_constant(types.intp, tile.width)

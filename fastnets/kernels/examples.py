@@ -1,0 +1,132 @@
+"""Serves training rows in chunks: split, shuffled and standardised, with no memory for each row.
+
+The split cuts the rows into ``n_held`` even runs, and holds one random row out of each. The shuffle
+is a Feistel network on a grid just larger than the number of rows, so it is a permutation.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.kernels.randomness import below, mix
+from fastnets.runtime import Array, compiled, inlined
+from fastnets.simd import Tile, load, prefetch, store, width, zeros
+
+ROWS_PER_TASK = 256
+_PREFETCH_ROWS, _PREFETCH_LINES, _CACHE_LINE = 12, 8, 64
+
+
+class Order(NamedTuple):
+    """A sequence of rows: those held out for validation, or the others."""
+
+    n_rows: int
+    n_held: int = 0
+    is_held: bool = False
+    seed: int = 0
+    shuffle: int = -1
+    """Numbers the permutation. A negative number keeps the rows in order."""
+
+
+class Source(NamedTuple):
+    """A table in the user's units. Standard ones are ``(values − shift) · factor``."""
+
+    values: Array
+    shift: Array
+    factor: Array
+
+
+class Chunk(NamedTuple):
+    """Standardised examples, which start at position ``first`` of a pass over ``total``."""
+
+    X: Array
+    y: Array
+    weights: Array
+    first: int
+    total: int
+
+
+@compiled
+def list_rows(order: Order, first: int, rows: Array) -> None:
+    """Fills ``rows`` with the rows at consecutive positions."""
+    n_kept = order.n_rows - order.n_held
+    count = order.n_held if order.is_held else n_kept
+    key = mix(order.seed, order.shuffle)
+    height = int(math.sqrt(count)) + 1
+    breadth = count // height + 1
+    for i in range(len(rows)):
+        rows[i] = first + i
+        while order.shuffle >= 0:  # A cell past the last row hands on to another.
+            rows[i] = _permute(rows[i], height, breadth, key)
+            if rows[i] < count:
+                break
+    if order.n_held:
+        for i in range(len(rows)):
+            run = rows[i] if order.is_held else ((rows[i] + 1) * order.n_held - 1) // n_kept
+            kept_before, kept_after = (
+                run * n_kept // order.n_held,
+                (run + 1) * n_kept // order.n_held,
+            )
+            held = kept_before + below(mix(~order.seed, run), kept_after - kept_before + 1)
+            rows[i] = run + (held if order.is_held else rows[i] + (rows[i] >= held))
+
+
+@inlined
+def _permute(cell: int, height: int, breadth: int, key: int) -> int:
+    row = np.int64(np.uint64(cell) // np.uint64(breadth))
+    column = cell - row * breadth
+    for turn in range(2):
+        row += below(mix(key + turn, column), height)
+        row -= height * (row >= height)
+        column += below(mix(~key - turn, row), breadth)
+        column -= breadth * (column >= breadth)
+    return row * breadth + column  # type: ignore[return-value]
+
+
+@compiled
+def fill_chunk(
+    task: int,
+    thread: int,
+    order: Order,
+    first: int,
+    X: Source,
+    y: Source,
+    labels: Array,
+    weights: Source,
+    rows: Array,
+    chunk: Chunk,
+) -> None:
+    """Unless they are empty, ``labels`` pick each row's targets, and ``weights`` its weight."""
+    start = task * ROWS_PER_TASK
+    rows = rows[start : start + ROWS_PER_TASK]
+    list_rows(order, first + start, rows)
+    _copy_rows(X, rows, chunk.X, start)
+    for i in range(len(rows)):
+        weight = weights.values[rows[i]] * weights.factor[0] if len(weights.values) else 1.0
+        chunk.weights[start + i] = weight
+        rows[i] = labels[rows[i]] if len(labels) else rows[i]
+    _copy_rows(y, rows, chunk.y, start)
+
+
+@compiled
+def _copy_rows(source: Source, rows: Array, out: Array, start: int) -> None:
+    d, line = out.shape[1], _CACHE_LINE // source.values.itemsize
+    reach = min(d - 1, _PREFETCH_LINES * line)
+    like = zeros(np.float64)
+    for i in range(len(rows)):
+        ahead = rows[min(i + _PREFETCH_ROWS, len(rows) - 1)] * d
+        for j in range(0, reach, line):
+            prefetch(source.values, ahead + j)
+        prefetch(source.values, ahead + reach)
+        for j in range(0, d, width(like)):
+            # Spilling into a row that is still to come avoids a slow masked store.
+            standard = standardize(source, rows[i], j, like)
+            store(out, (start + i) * d + j, standard, (len(rows) - i) * d - j)
+
+
+@inlined
+def standardize(source: Source, row: int, column: int, like: Tile) -> Tile:
+    """Part of a row, with zeros past its end. ``shift`` and ``factor`` are padded with zeros."""
+    d = source.values.shape[1]
+    raw = load(source.values, row * d + column, like, d - column)
+    return (raw - load(source.shift, column, like)) * load(source.factor, column, like)

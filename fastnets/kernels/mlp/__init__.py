@@ -1,0 +1,1 @@
+"""Multilayer networks. ``layout`` says where everything lies; the other modules each do one pass."""

@@ -1,0 +1,106 @@
+"""Outputs and their gradients, straight from the user's rows to results in the user's units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.kernels.examples import Source, standardize
+from fastnets.kernels.mlp.convolution import propagate_to_pixels
+from fastnets.kernels.mlp.layout import Net, Work, carve_work, panel_row
+from fastnets.kernels.mlp.losses import apply_link
+from fastnets.kernels.mlp.passes import backward, forward, propagate, swap_layout
+from fastnets.runtime import Array, compiled
+from fastnets.simd import lane_sum, load, store, width, zeros
+
+
+class Predictor(NamedTuple):
+    """``x_shift`` and ``x_factor`` make inputs standard; ``y_scale`` and ``y_shift`` undo that."""
+
+    net: Net
+    parameters: Array
+    x_shift: Array
+    x_factor: Array
+    y_shift: Array
+    y_scale: Array
+    rows_per_task: int
+
+
+@compiled
+def _enter(predictor: Predictor, work: Work, X: Array, start: int, stop: int) -> float:
+    """Returns NaN if a row is not finite, and otherwise 0."""
+    net, like = predictor.net, zeros(np.float64)
+    source, poison = Source(X, predictor.x_shift, predictor.x_factor), like
+    for row in range(start, stop):
+        for j in range(0, net.n_inputs, width(like)):
+            standard = standardize(source, row, j, like)
+            store(work.rows, (row - start) * net.n_units + net.inputs + j, standard)
+            poison += standard * 0
+    return lane_sum(poison)
+
+
+@compiled
+def predict_rows(
+    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratches: Array
+) -> None:
+    """The last number of a thread's scratch turns NaN if an input or a result is not finite."""
+    net, like, scratch = predictor.net, zeros(np.float64), scratches[thread]
+    lanes, n_out = width(panel_row(out)), out.shape[1]
+    work = carve_work(scratch, net.group * net.n_units * lanes, predictor.parameters)
+    end, poison = min((task + 1) * predictor.rows_per_task, len(X)), 0.0
+    for start in range(task * predictor.rows_per_task, end, net.group * lanes):
+        stop = min(start + net.group * lanes, end)
+        n_panels = -((start - stop) // lanes)
+        poison += _enter(predictor, work, X, start, stop)
+        forward(net, work, 0, n_panels, 0.0, 0)
+        for panel in range(n_panels):
+            apply_link(net, work.values, panel * net.n_units * lanes, panel_row(out))
+            swap_layout(net, work, panel, 0, n_out, True)
+        for row in range(start, stop):
+            for k in range(0, n_out, width(like)):
+                standard = load(work.rows, (row - start) * net.n_units + k, like)
+                result = standard * load(predictor.y_scale, k, like) + load(
+                    predictor.y_shift, k, like
+                )
+                store(out, row * n_out + k, result, (stop - row) * n_out - k)
+        for at in range(start * n_out, stop * n_out, lanes):
+            poison += lane_sum(load(out, at, panel_row(out), stop * n_out - at) * 0)
+    scratch[-1] += poison
+
+
+@compiled
+def differentiate_rows(
+    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratches: Array
+) -> None:
+    """``out[row, k, j]`` is ∂zₖ/∂xⱼ, for the outputs z that the loss sees."""
+    net, like, scratch = predictor.net, panel_row(out), scratches[thread]
+    lanes, end = width(like), min((task + 1) * predictor.rows_per_task, len(X))
+    work = carve_work(scratch, net.n_units * lanes, predictor.parameters)
+    for start in range(task * predictor.rows_per_task, end, lanes):
+        n_rows = min(lanes, end - start)
+        poison = _enter(predictor, work, X, start, start + n_rows)
+        for k in range(out.shape[1]):
+            forward(net, work, 0, 1, 0.0, 0)  # The backward pass uses up the slopes.
+            for unit in range(net.layers[-1].n_out):
+                store(
+                    work.deltas,
+                    unit * lanes,
+                    load(work.deltas, unit * lanes, like) * float(unit == k),
+                )
+            for unit in range(net.inputs, net.inputs + net.n_inputs):
+                store(work.deltas, unit * lanes, like)
+            backward(net, work, 0, 1)
+            for layer in net.layers:
+                propagate(net, work, layer, 0, 1, layer.n_in - _n_raw(net, layer), layer.n_in)
+            propagate_to_pixels(net.convolution, net, work, n_rows)
+            for row in range(n_rows):
+                for j in range(net.n_inputs):
+                    slope = work.deltas[(net.inputs + j) * lanes + row] * predictor.x_factor[j]
+                    out[start + row, k, j] = slope * predictor.y_scale[k]
+                    poison += out[start + row, k, j] * 0
+        scratch[-1] += poison
+
+
+@compiled
+def _n_raw(net: Net, layer: np.void) -> int:
+    """How many of a layer's inputs are the network's own."""
+    return net.n_inputs if layer["n_in"] > layer["n_hidden"] else 0

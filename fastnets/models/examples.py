@@ -1,0 +1,152 @@
+"""Training data as the iterative models read it: in chunks, never copied whole from a file."""
+
+import mmap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastnets.kernels.examples import ROWS_PER_TASK, Chunk, Order, Source, fill_chunk, list_rows
+from fastnets.kernels.randomness import add_noise, mix
+from fastnets.models.inputs import as_matrix, compute_dtype, contiguous, finite
+from fastnets.models.scaling import Scaling
+from fastnets.runtime import Array, run_tasks
+from fastnets.simd import lane_count
+
+Augment = Callable[[Array, np.random.Generator], Array]
+
+_NO_LABELS, _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0)
+_SAMPLE_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A 2-D table of targets. With ``labels``, example i's are row ``labels[i]`` of it."""
+
+    table: Array
+    labels: Array | None = None
+
+    def take(self, rows: Array | slice) -> Array:
+        return self.table[rows if self.labels is None else self.labels[rows]]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Checked, finite examples in the user's units, and the way to standard ones."""
+
+    X: Array
+    y: Targets
+    weights: Array | None
+    x_scaling: Scaling
+    y_scaling: Scaling
+    dtype: np.dtype[Any]
+    n_jobs: int | None
+    order: Order
+    mean_weight: float = 1.0
+    augment: Augment | None = None
+    input_noise: float = 0.0
+    _kept: dict[int, Chunk] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        n_rows, n_held, is_held, *_ = self.order
+        return n_held if is_held else n_rows - n_held
+
+    def split(self, fraction: float) -> tuple["Examples", "Examples"]:
+        """The examples to train on, and those held out."""
+        if len(self) < 2:
+            raise ValueError("Early stopping cannot split 1 sample; pass X_val and y_val.")
+        order = self.order._replace(n_held=min(max(round(fraction * len(self)), 1), len(self) - 1))
+        return replace(self, order=order), replace(self, order=order._replace(is_held=True))
+
+    def sample(self, n_rows: int = _SAMPLE_ROWS) -> Chunk:
+        """Up to ``n_rows`` examples, always the same ones."""
+        n_rows = min(n_rows, len(self))
+        chunk = self._empty_chunk(n_rows)._replace(total=n_rows)
+        self._fill(self.order._replace(shuffle=0 if n_rows < len(self) else -1), chunk)
+        return chunk
+
+    def chunks(self, size: int, epoch: int | None = None, shuffle: bool = False) -> Iterator[Chunk]:
+        """One pass. Only that of an ``epoch`` is augmented. A chunk lasts until the next comes."""
+        is_fresh = epoch is not None and (self.augment is not None or self.input_noise > 0)
+        if len(self) <= size and not (shuffle or is_fresh):
+            if not self._kept:
+                self._kept[0] = self.sample(len(self))
+            yield self._kept[0]
+            return
+        order = self.order._replace(shuffle=1 + (epoch or 0) if shuffle else -1)
+        X, y, weights, *_ = self._empty_chunk(min(size, len(self)))
+        for first in range(0, len(self), size):
+            n = min(size, len(self) - first)
+            chunk = Chunk(X[:n], y[:n], weights[:n], first, len(self))
+            key = mix(mix(order.seed, epoch), first) if is_fresh else None
+            self._fill(order, chunk, key if self.augment else None)
+            if is_fresh and self.input_noise:
+                add_noise(chunk.X, self.input_noise, key, chunk.X)
+            yield chunk
+
+    def _empty_chunk(self, n: int) -> Chunk:
+        shapes = (n, self.X.shape[1]), (n, self.y.table.shape[1]), n
+        X, y, weights = (np.empty(shape, self.dtype) for shape in shapes)
+        return Chunk(X, y, weights, 0, n)
+
+    @cached_property
+    def _sources(self) -> tuple[Source, Source, Array, Source]:
+        labels = _NO_LABELS if self.y.labels is None else self.y.labels
+        weights = _NO_WEIGHTS if self.weights is None else self.weights
+        return (
+            source_of(self.X, self.x_scaling),
+            source_of(self.y.table, self.y_scaling),
+            labels,
+            Source(weights, np.zeros(1), np.array([1 / self.mean_weight])),
+        )
+
+    def _fill(self, order: Order, chunk: Chunk, augment_key: int | None = None) -> None:
+        X, y, labels, weights = self._sources
+        first, rows = chunk.first, np.empty(len(chunk.X), np.intp)
+        if augment_key is not None or not (is_native(X.values) and is_native(y.values)):
+            list_rows(order, first, rows)
+            X = X._replace(values=self._fresh_rows(rows, augment_key))
+            y = y._replace(values=contiguous(self.y.take(rows), compute_dtype(y.values)))
+            if self.weights is not None:
+                weights = weights._replace(values=self.weights[rows])
+            order, first, labels = Order(len(rows)), 0, _NO_LABELS
+        n_tasks = -(-len(rows) // ROWS_PER_TASK)
+        arguments = order, first, X, y, labels, weights, rows, chunk
+        run_tasks(fill_chunk, n_tasks, *arguments, n_jobs=self.n_jobs)
+
+    def _fresh_rows(self, rows: Array, augment_key: int | None) -> Array:
+        X = contiguous(self.X[rows], compute_dtype(self.X))
+        if self.augment is None or augment_key is None:
+            return X
+        name = "The result of augment"
+        fresh = as_matrix(self.augment(X, np.random.default_rng(augment_key % 2**64)), name)
+        if fresh.shape != X.shape:
+            raise ValueError(f"{name} has shape {fresh.shape}, but its input had {X.shape}.")
+        return finite(fresh, name, X.dtype)
+
+
+def source_of(values: Array, scaling: Scaling) -> Source:
+    return Source(values, padded(scaling.shift), padded(1 / scaling.scale))
+
+
+def padded(values: Array) -> Array:
+    """With zeros after them, so that any of them can start a vector."""
+    return np.concatenate([values, np.zeros(lane_count(np.float32))])
+
+
+def is_native(array: Array) -> bool:
+    """Whether kernels can read the array where it is."""
+    is_number = array.dtype.kind in "iu" or array.dtype.char in "fd"
+    return is_number and array.dtype.isnative and array.flags.c_contiguous and array.flags.aligned
+
+
+def for_random_access(array: Array) -> Array:
+    """Rows of a frame are scattered, so it pays to copy one. A file may not fit in memory."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if is_native(array) or isinstance(owner, mmap.mmap):
+        return array
+    return contiguous(array, np.uint8 if array.dtype == bool else compute_dtype(array))

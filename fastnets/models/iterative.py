@@ -1,0 +1,275 @@
+"""What the models that learn by gradient steps share, from ``fit`` to their learning curves."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from fastnets.kernels.examples import Order
+from fastnets.kernels.training import Plan
+from fastnets.models.base import Estimator, as_targets, seed_from
+from fastnets.models.descent import Descent
+from fastnets.models.examples import Examples, Targets, for_random_access
+from fastnets.models.inputs import (
+    as_sample_weight,
+    check_choice,
+    check_integer,
+    check_real,
+    compute_dtype,
+    refuse_non_finite,
+)
+from fastnets.models.lbfgs import run_lbfgs
+from fastnets.models.progress import Progress
+from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.schedule import Settings, value_at
+from fastnets.models.state import TrainingInterrupted
+from fastnets.models.training import Learner, Trainer
+from fastnets.models.units import Units, revised_units
+from fastnets.runtime import Array
+
+Callback = Callable[[Any], Any]
+
+_ROWS_FOR_EARLY_STOPPING = 200
+
+
+class Iterative(Estimator):
+    """A family fills in the methods under "Hooks", and calls ``_read`` and ``_train`` from ``fit``.
+
+    Its parameters are one flat vector, in standard units and an order of its own choosing.
+    """
+
+    solver: str
+    alpha: Any
+    batch_size: int | str
+    learning_rate_init: Any
+    learning_rate: Any
+    momentum: float
+    shuffle: bool
+    max_iter: int
+    tol: float | None
+    early_stopping: bool | str
+    validation_fraction: float
+    n_iter_no_change: int
+    warm_start: bool
+    n_shards: int
+    standardize: bool | str
+    random_state: Any
+    n_jobs: int | None
+    verbose: bool
+
+    # A family may make parameters of these.
+    nesterovs_momentum = False
+    power_t = 0.5
+    beta_1 = 0.9
+    beta_2 = 0.999
+    epsilon = 1e-8
+
+    _PENALTY_IS_PER_BATCH: ClassVar[bool] = False
+    """Whether α‖w‖²/2 is weighed against a batch's summed loss, or against that of all rows."""
+
+    _seed_: int
+    _progress_: Progress
+    _x_units_: Units
+    _y_units_: Units
+
+    # Hooks
+
+    def _initial_parameters(self, examples: Examples) -> Array:
+        raise NotImplementedError
+
+    def _learner(self, examples: Examples, batch_size: int) -> Learner:
+        raise NotImplementedError
+
+    def _default_rate(self, examples: Examples, batch_size: int) -> float:
+        raise NotImplementedError
+
+    def _publish(self, parameters: Array) -> None:
+        """Sets whatever ``predict`` needs."""
+        raise NotImplementedError
+
+    def _default_batch_size(self, n_rows: int) -> int:
+        return int(np.clip(n_rows // 512 * 16, 16, 128))
+
+    def _rate(self, examples: Examples, batch_size: int) -> float:
+        if self._rate_is_automatic():
+            return self._default_rate(examples, batch_size)
+        return check_real(self.learning_rate_init, "learning_rate_init", "(0, inf)")
+
+    def _alpha_at(self, epoch: int) -> float:
+        return value_at(self.alpha, epoch, "alpha")
+
+    def _before_epoch(self, descent: Descent) -> None:
+        """May replace ``descent.progress``, and must then restore the trainer from it."""
+
+    def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
+        """Checks and encodes targets. The first ones after ``_start_fit`` define the outputs."""
+        y = as_targets(y, n_rows, name)
+        shape = vars(self).setdefault("_target_shape_", y.shape[1:])
+        if np.prod(shape) != np.prod(y.shape[1:]):
+            raise ValueError(f"{name} has rows of shape {y.shape[1:]}, but the model's is {shape}.")
+        return Targets(for_random_access(y.reshape(n_rows, -1)))
+
+    def _weights(self, sample_weight: ArrayLike | None, targets: Targets, n: int) -> Array | None:
+        return as_sample_weight(sample_weight, n)
+
+    def _x_scaling(self, moments: Moments) -> Scaling:
+        return (
+            Scaling.standard(moments) if self.standardize else Scaling.identity(len(moments.mean))
+        )
+
+    def _y_scaling(self, moments: Moments) -> Scaling:
+        return Iterative._x_scaling(self, moments)
+
+    # The shared work
+
+    def _read(self, X: Any, y: Any, sample_weight: ArrayLike | None, partial: bool) -> Examples:
+        """Starts a fit or resumes one, checks the data and learns its units."""
+        check_choice(self.standardize, "standardize", ("auto", True, False))
+        resumes = (partial or self.warm_start) and "_progress_" in vars(self)
+        X = for_random_access(self._check_X(X) if resumes else self._start_fit(X))
+        if not resumes:
+            self._seed_ = seed_from(self.random_state)
+        targets = self._targets(y, len(X), "y")
+        weights = self._weights(sample_weight, targets, len(X))
+        x_moments = Moments.of(X, "X", weights, self.n_jobs)
+        y_weights = weights if targets.labels is None else None
+        y_moments = Moments.of(targets.table, "y", y_weights, self.n_jobs)
+        x_units, y_units = (vars(self).get(name) for name in ("_x_units_", "_y_units_"))
+        self._x_units_ = revised_units(x_units, x_moments, len(X), self._x_scaling, partial)
+        self._y_units_ = revised_units(y_units, y_moments, len(X), self._y_scaling, partial)
+        return Examples(
+            X,
+            targets,
+            weights,
+            self._x_units_.scaling,
+            self._y_units_.scaling,
+            self._progress_.state.dtype if resumes else compute_dtype(X),
+            self.n_jobs,
+            Order(len(X), seed=self._seed_),
+            self._x_units_.moments.weight / self._x_units_.n_rows,
+        )
+
+    def _read_validation(self, examples: Examples, X_val: Any, y_val: Any) -> Examples | None:
+        if X_val is None and y_val is None:
+            return None
+        if X_val is None or y_val is None:
+            raise ValueError("X_val and y_val must be given together.")
+        X = for_random_access(self._check_X(X_val))
+        refuse_non_finite(X, "X_val")
+        targets = self._targets(y_val, len(X), "y_val")
+        weights = self._weights(None, targets, len(X))
+        mean_weight = 1.0 if weights is None else float(weights.mean())
+        order = Order(len(X), seed=self._seed_)
+        return replace(
+            examples, X=X, y=targets, weights=weights, order=order, mean_weight=mean_weight
+        )
+
+    def _train(
+        self,
+        examples: Examples,
+        validation: Examples | None = None,
+        callback: Callback | None = None,
+        partial: bool = False,
+    ) -> Self:
+        settings = Settings.of(self, examples.dtype)
+        if partial:
+            settings = replace(settings, max_iter=1, tol=None)
+        stops_early = not partial and self._stops_early(len(examples), validation is not None)
+        if stops_early and validation is None:
+            examples, validation = examples.split(self.validation_fraction)
+        batch_size = self._batch_size(len(examples), settings.n_shards)
+        progress = self._progress_to_continue(examples, partial)
+        trainer = Trainer(self._learner(examples, batch_size), examples, settings.n_shards)
+        descent = Descent(trainer, settings, progress, validation, stops_early)
+        try:
+            self._descend(descent, batch_size, callback)
+        except KeyboardInterrupt:
+            self._keep(descent.interrupted())
+            raise TrainingInterrupted from None
+        self._keep(descent.finish())
+        return self
+
+    def _descend(self, descent: Descent, batch_size: int, callback: Callback | None) -> None:
+        settings, examples = descent.settings, descent.trainer.examples
+        last_epoch = len(descent.progress.losses) + settings.max_iter
+        bar = tqdm(total=settings.max_iter, unit="epoch") if self.verbose else None
+
+        def should_stop() -> bool:
+            progress = descent.progress
+            if bar is not None:
+                bar.set_postfix(loss=progress.losses[-1], refresh=False)
+                bar.update()
+            if callback is not None:
+                self._keep(replace(progress, best=None))
+                if callback(self):
+                    return True
+            if progress.has_converged(settings):
+                return True
+            if len(progress.losses) == last_epoch and settings.tol is not None:
+                message = f"The loss was still falling after max_iter={settings.max_iter} epochs."
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            return len(progress.losses) == last_epoch
+
+        try:
+            if self.solver == "lbfgs":
+                return run_lbfgs(
+                    descent, self._alpha_at(0) / self._penalty_rows(examples), should_stop
+                )
+            rate = self._rate(examples, batch_size)
+            rows = 0.0 if self._PENALTY_IS_PER_BATCH else self._penalty_rows(examples)
+            while True:
+                self._before_epoch(descent)
+                epoch = len(descent.progress.losses)
+                step = settings.step._replace(
+                    rate=rate * settings.rate_factor(epoch), decay=self._alpha_at(epoch)
+                )
+                plan = Plan(step, batch_size, penalty_rows=rows, seed=self._seed_)
+                descent.run_epoch(plan, self.shuffle, self._rate_is_automatic())
+                if should_stop():
+                    return None
+        finally:
+            if bar is not None:
+                bar.close()
+
+    def _penalty_rows(self, examples: Examples) -> float:
+        return self._x_units_.moments.weight * len(examples) / len(examples.X)
+
+    def _rate_is_automatic(self) -> bool:
+        return isinstance(self.learning_rate_init, str) and self.learning_rate_init == "auto"
+
+    def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
+        if self.early_stopping != "auto":
+            return bool(self.early_stopping)
+        return self.tol is not None and (has_validation or n_rows >= _ROWS_FOR_EARLY_STOPPING)
+
+    def _batch_size(self, n_rows: int, n_shards: int) -> int:
+        if isinstance(self.batch_size, str):
+            check_choice(self.batch_size, "batch_size", ("auto", "full"))
+            size = n_rows if self.batch_size == "full" else self._default_batch_size(n_rows)
+        else:
+            size = check_integer(self.batch_size, "batch_size")
+        if n_shards > 1 and (self.batch_size == "full" or self.solver == "lbfgs"):
+            raise ValueError("n_shards > 1 needs batches; a full batch is parallel already.")
+        return n_rows if self.solver == "lbfgs" else min(size, n_rows)
+
+    def _progress_to_continue(self, examples: Examples, partial: bool) -> Progress:
+        if "_progress_" not in vars(self):
+            return Progress.start(
+                self._initial_parameters(examples).astype(examples.dtype), self.solver
+            )
+        if partial or self._progress_.solver != self.solver:
+            return replace(self._progress_.afresh(self.solver), probe=())
+        return self._progress_
+
+    def _keep(self, progress: Progress) -> None:
+        self._forget_derived()
+        self._progress_ = progress
+        self.loss_curve_ = list(progress.losses)
+        self.validation_curve_ = list(progress.validation_losses)
+        self.n_iter_ = len(progress.losses)
+        self._publish(progress.chosen)

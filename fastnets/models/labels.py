@@ -1,0 +1,62 @@
+"""Class labels as rows of targets, and scores as labels again."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
+
+from fastnets.models.base import as_labels, as_targets, require_targets
+from fastnets.runtime import Array
+
+
+@dataclass(frozen=True)
+class Classes:
+    """``form`` is "labels" (one for each row), "multilabel" (rows of 0 and 1) or "distributions"."""
+
+    names: Array
+    form: str
+
+    @classmethod
+    def of(cls, y: Any, n_rows: int, known: Any = None) -> Self:
+        """``known`` lists every class, for when y may lack some."""
+        table = require_targets(y, n_rows)
+        if table.ndim == 2 and table.shape[1] > 1:
+            table = as_targets(table, n_rows)
+            form = "multilabel" if ((table == 0) | (table == 1)).all() else "distributions"
+            return cls(np.arange(table.shape[1]), form)
+        labels = as_labels(y, n_rows) if known is None else as_labels(known, len(known), "classes")
+        return cls(np.unique(labels), "labels")
+
+    def numbers(self, y: Any, n_rows: int, name: str) -> Array:
+        """Each label's place in ``names``."""
+        labels = as_labels(y, n_rows, name)
+        found, inverse = np.unique(labels, return_inverse=True)
+        places = {label: place for place, label in enumerate(self.names.tolist())}
+        if unknown := [label for label in found.tolist() if label not in places]:
+            raise ValueError(f"{name} has labels that are not among the classes: {unknown[:5]}.")
+        return np.array([places[label] for label in found.tolist()], np.intp)[inverse]
+
+    def table(self, y: Any, n_rows: int, name: str) -> Array:
+        table = as_targets(y, n_rows, name)
+        if table.shape[1:] != self.names.shape:
+            raise ValueError(f"{name} must have {len(self.names)} columns, but is {table.shape}.")
+        sums_to_one = self.form == "multilabel" or np.allclose(table.sum(axis=1), 1, atol=1e-3)
+        if table.min() < 0 or table.max() > 1 or not sums_to_one:
+            raise ValueError(
+                f"A 2-D {name} must hold only 0 and 1 (multilabel), or rows of probabilities that "
+                "sum to 1. Multioutput multiclass targets are not supported."
+            )
+        return table
+
+    def weights(self, class_weight: Any, numbers: Array, sample_weight: Array | None) -> Array:
+        """One weight for each row. A class that no row has does not count towards "balanced"."""
+        present, places = np.unique(numbers, return_inverse=True)
+        if isinstance(class_weight, str):
+            factors = compute_class_weight(
+                class_weight, classes=present, y=numbers, sample_weight=sample_weight
+            )
+            factors[~np.isfinite(factors)] = 0
+        else:
+            factors = compute_class_weight(class_weight, classes=self.names, y=self.names)[present]
+        return factors[places] * (1 if sample_weight is None else sample_weight)

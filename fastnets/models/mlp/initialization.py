@@ -1,0 +1,62 @@
+"""First weights, in standard units."""
+
+from typing import Any
+
+import numpy as np
+
+from fastnets.models.inputs import as_numeric, finite
+from fastnets.models.mlp.architecture import Architecture, Weights, flatten
+from fastnets.models.mlp.network import Network
+from fastnets.models.scaling import Scaling
+from fastnets.runtime import Array
+
+RULES = ("auto", "glorot", "he", "fan_in", "data")
+
+
+def random_weights(
+    rule: str, shape: tuple[int, int], activation: str, rng: Any
+) -> tuple[Array, Array]:
+    """One layer's matrix and biases, uniform within the rule's bound."""
+    n_in, n_out = shape
+    if rule == "auto":
+        rule = "he" if activation in ("relu", "leaky_relu") else "glorot"
+    bound = {"glorot": 6 / (n_in + n_out), "he": 6 / n_in, "fan_in": 1 / n_in}[rule] ** 0.5
+    # Biases spread the units' kinks over the data. Without them, all would meet at its mean.
+    return rng.uniform(-bound, bound, shape), rng.uniform(-1, 1, n_out) / n_in**0.5
+
+
+def draw_parameters(rule: str, a: Architecture, sample: Array, rng: np.random.Generator) -> Array:
+    """``sample`` is some standard inputs."""
+    if rule == "data":
+        return _from_data(a, sample, rng)
+    layers = zip(a.shapes, a.activations, strict=True)
+    return flatten(*zip(*(random_weights(rule, *layer, rng) for layer in layers), strict=True))
+
+
+def _from_data(a: Architecture, inputs: Array, rng: np.random.Generator) -> Array:
+    """Random signs, of size 1 / (2 N · mean |input|): net inputs stay in the linear range."""
+    if a.filters or a.skips:
+        raise ValueError("init='data' does not support convolution or skip_connections.")
+    coefs, intercepts = [], []
+    for (n_in, n_out), activation in zip(a.shapes, a.activations, strict=True):
+        size = 1 / (2 * n_in * (abs(inputs).mean() or 1))
+        coefs.append(rng.choice([-size, size], (n_in, n_out)))
+        intercepts.append(np.zeros(n_out))
+        layer = Architecture(n_in, (), n_out, (activation,))
+        units = Scaling.identity(n_in), Scaling.identity(n_out)
+        parameters = flatten(coefs[-1:], intercepts[-1:]).astype(inputs.dtype)
+        inputs = Network(layer, parameters, *units).predict(inputs, 1)
+    return flatten(coefs, intercepts)
+
+
+def check_given(init: Any, a: Architecture) -> Weights:
+    try:
+        coefs, intercepts = ([as_numeric(part, "init") for part in parts] for parts in init)
+    except (TypeError, ValueError) as error:
+        message = f"init must be one of {RULES}, or a pair (coefs, intercepts) of lists of arrays."
+        raise ValueError(message) from error
+    found = [part.shape for part in coefs], [part.shape for part in intercepts]
+    needed = a.shapes, [shape[1:] for shape in a.shapes]
+    if found != needed:
+        raise ValueError(f"init has the shapes {found}, but this network needs {needed}.")
+    return a.split(finite(flatten(coefs, intercepts), "init", np.float64))

@@ -1,0 +1,75 @@
+"""All that training must remember to go on exactly where it stopped."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fastnets.kernels.optimizer import GRADIENT, PARAMETERS
+from fastnets.models.schedule import Settings
+from fastnets.runtime import Array
+
+_SLOWDOWN = 0.3
+
+
+@dataclass(frozen=True)
+class Progress:
+    state: Array
+    """The parameters, velocities and squares after the last step, in natural order."""
+    solver: str
+    steps: int = 0
+    losses: tuple[float, ...] = ()
+    validation_losses: tuple[float, ...] = ()
+    best: Array | None = None
+    """The parameters with the lowest validation loss, under early stopping."""
+    lowest_loss: float = math.inf
+    stalled: int = 0
+    """Epochs since the last one that gained ``tol``."""
+    slowdown: float = 1.0
+    """What the adaptive schedule has done to the rate."""
+    caution: float = 1.0
+    """What divergence has done to an automatic rate."""
+    untrained_loss: float = 0.0
+    probe: tuple[float, ...] = ()
+    """Losses of the last parameters on a few rows. They tell whether a warm start has new data."""
+
+    @classmethod
+    def start(cls, parameters: Array, solver: str) -> Self:
+        state = np.zeros((GRADIENT, len(parameters)), parameters.dtype)
+        state[PARAMETERS] = parameters
+        return cls(state, solver)
+
+    @property
+    def last(self) -> Array:
+        return self.state[PARAMETERS]
+
+    @property
+    def chosen(self) -> Array:
+        return self.last if self.best is None else self.best
+
+    def afresh(self, solver: str) -> Self:
+        """For a new problem: on from the chosen parameters, with no record to beat."""
+        restarted = replace(self, best=None, lowest_loss=math.inf, stalled=0, slowdown=1.0)
+        if self.best is None and solver == self.solver:
+            return restarted
+        return replace(
+            restarted, state=self.start(self.chosen, solver).state, solver=solver, steps=0
+        )
+
+    def judged(self, loss: float, settings: Settings, keep_best: bool) -> Self:
+        """After an epoch whose monitored loss was ``loss``."""
+        has_gained = loss < self.lowest_loss * (1 - (settings.tol or 0))
+        stalled = 0 if has_gained else self.stalled + 1
+        # Two slowdowns fit into the patience, and each has some epochs to show its worth.
+        slows = settings.is_adaptive and stalled and stalled % (settings.patience // 3 + 1) == 0
+        return replace(
+            self,
+            best=self.last if keep_best and loss < self.lowest_loss else self.best,
+            lowest_loss=min(self.lowest_loss, loss),
+            stalled=stalled,
+            slowdown=self.slowdown * (_SLOWDOWN if slows else 1),
+        )
+
+    def has_converged(self, settings: Settings) -> bool:
+        return settings.tol is not None and self.stalled >= settings.patience

@@ -1,0 +1,49 @@
+"""The standard units of a model whose data may arrive in instalments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastnets.models.scaling import Moments, Scaling
+
+_TOLERATED_RATIO = 2
+
+
+@dataclass(frozen=True)
+class Units:
+    moments: Moments
+    n_rows: int
+    scaling: Scaling
+
+    def exact_on_constants(self) -> Scaling:
+        """For outputs: a centred target that never varied is predicted as it was."""
+        return Scaling(self.scaling.shift, self.scaling.scale * (self.moments.deviation > 0))
+
+
+def revised_units(
+    before: Units | None,
+    moments: Moments,
+    n_rows: int,
+    scaling_for: Callable[[Moments], Scaling],
+    adds: bool,
+) -> Units:
+    """Units for new rows, which either add to the earlier ones or replace them.
+
+    Weights are learned in standard units, so a column keeps its own until they are far off.
+    """
+    if before is None:
+        return Units(moments, n_rows, scaling_for(moments))
+    if adds:
+        moments, n_rows = Moments.merge([before.moments, moments]), before.n_rows + n_rows
+    old, new = before.scaling, scaling_for(moments)
+    ratio = np.maximum(old.scale / new.scale, new.scale / old.scale)
+    is_off = (ratio > _TOLERATED_RATIO) | (abs(new.shift - old.shift) > new.scale)
+    shift, scale = np.where(is_off, [new.shift, new.scale], [old.shift, old.scale])
+    return Units(moments, n_rows, Scaling(shift, scale))
+
+
+def scale_only(moments: Moments) -> Scaling:
+    """Root mean square 1, for models in which zero must stay zero."""
+    size = np.hypot(moments.mean, moments.deviation)
+    return Scaling(np.zeros_like(size), np.where(size > 0, size, 1.0))
