@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastnets.models.descent import DivergenceError as DivergenceError
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
+    from fastnets.models.local_regression import (
+        LocallyWeightedRegressor as LocallyWeightedRegressor,
+    )
     from fastnets.models.lowess import lowess as lowess
     from fastnets.models.mlp.classifier import MLPClassifier as MLPClassifier
     from fastnets.models.mlp.regressor import MLPRegressor as MLPRegressor
@@ -15,6 +18,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
     "DivergenceError": "models.descent",
+    "LocallyWeightedRegressor": "models.local_regression",
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
     "kernel_matrix": "models.kernel_matrix",

@@ -4,6 +4,7 @@ from fastnets.simd.elementary import exp, log, tanh
 from fastnets.simd.formula import copysign, fma, lanewise, maximum, minimum, sqrt, where
 from fastnets.simd.lanes import Lanes
 from fastnets.simd.memory import (
+    gather,
     load,
     load_column,
     load_rows,
@@ -25,7 +26,7 @@ from fastnets.simd.microkernel import (
     register_tile,
 )
 from fastnets.simd.pairs import add_pair_products
-from fastnets.simd.reductions import any_lane, lane_max, lane_min, lane_sum
+from fastnets.simd.reductions import any_lane, lane_max, lane_min, lane_sum, row_sums
 from fastnets.simd.selection import (
     bit_count,
     column_min,
@@ -67,6 +68,7 @@ __all__ = [
     "copysign",
     "exp",
     "fma",
+    "gather",
     "height",
     "highest_bit",
     "lane_bits",

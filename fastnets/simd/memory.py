@@ -231,6 +231,25 @@ def load_rows(array: Any, offset: Any, stride: Any, like: Any, n_rows: Any) -> t
 
 
 @primitive
+def gather(array: Any, offset: Any, picks: Any, first: Any, like: Any) -> tuple[Any, Emitter]:
+    """One row of a tile like ``like``, whose lane j is at ``offset + picks[first + j]``."""
+    row = like.but(rows=1)
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, table: Any, start: Any, _: Any) -> Any:
+        access = _Access(context, builder, array, data, row)
+        places = _Access(context, builder, picks, table, row).pointer(start, INDEX(row.width))
+        registers = [access.register(None)] * row.columns
+        for j in range(row.width):  # Most CPUs do these loads faster than a gather instruction.
+            place = builder.add(at, builder.load(builder.gep(places, [INDEX(j)])))
+            number = builder.load(access.pointer(place, INDEX(1)))
+            column, lane = divmod(j, row.lanes)
+            registers[column] = builder.insert_element(registers[column], number, INT32(lane))
+        return pack(builder, [convert(builder, r, array.dtype, row.dtype) for r in registers])
+
+    return row, emit
+
+
+@primitive
 def prefetch(array: Any, offset: Any) -> tuple[Any, Emitter]:
     """Starts fetching an element's cache line. Any offset is safe."""
 

@@ -1,0 +1,147 @@
+"""Which points take part in a local fit, and with what weight.
+
+A point stands for ``counts[j]`` equal rows of the data. A neighbourhood is written to ``squared``,
+its squared distances, and ``members``, its points' numbers. It comes either from a search's
+candidates, or from a scan of all points, which is quicker when it holds a good share of them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.kernels.distances import distance_tile, squared_euclidean
+from fastnets.kernels.lowess import tricube
+from fastnets.runtime import Array, compiled, inlined
+from fastnets.simd import (
+    TILE_COLUMNS,
+    Tile,
+    exp,
+    lane_max,
+    lane_min,
+    lane_sum,
+    load,
+    maximum,
+    minimum,
+    sqrt,
+    store,
+    where,
+    width,
+    zeros,
+    zeros_like,
+)
+from fastnets.simd.microkernel import keep_rolled
+
+KERNELS = "tricube", "epanechnikov", "uniform", "gaussian", "inverse_distance"
+_TRICUBE, _EPANECHNIKOV, _UNIFORM, _GAUSSIAN, _INVERSE_DISTANCE = range(len(KERNELS))
+INVERSE_DISTANCE_PEAK = 1e12
+_EDGE = 1 - 1e-13  # Points that only rounding brings inside the bandwidth get no weight.
+
+
+class Candidates(NamedTuple):
+    """What a search found, in CSR form. Where counts differ from 1, the nearest come first."""
+
+    offsets: Array
+    distances: Array
+    indices: Array
+
+
+@inlined
+def kernel_weights(kernel: int, u_squared: Tile) -> Tile:
+    if kernel == _TRICUBE:
+        return where(u_squared < _EDGE, tricube(sqrt(u_squared)), 0.0)
+    if kernel == _EPANECHNIKOV:
+        return where(u_squared < _EDGE, 1.0 - u_squared, 0.0)
+    if kernel == _GAUSSIAN:
+        return exp(-0.5 * u_squared)
+    if kernel == _INVERSE_DISTANCE:
+        return minimum(1.0 / sqrt(u_squared), INVERSE_DISTANCE_PEAK)
+    return zeros_like(u_squared) + 1.0
+
+
+@compiled
+def take_candidates(
+    candidates: Candidates, row: int, counts: Array, k: int, squared: Array, members: Array
+) -> tuple[int, float]:
+    """The size and squared radius of the neighbourhood of k rows. Empty counts mean all 1."""
+    offsets, distances, indices = candidates
+    start, size = offsets[row], min(offsets[row + 1] - offsets[row], k)
+    if len(counts):
+        taken, available, size = 0.0, size, 0
+        while taken < k and size < available:
+            taken += counts[indices[start + size]]
+            size += 1
+    distances, indices = distances[start:], indices[start:]
+    for j in range(size):
+        squared[j], members[j] = distances[j] ** 2, indices[j]
+    return size, squared[size - 1] if size else 0.0
+
+
+@compiled
+def scan_points(
+    centers: Array,
+    row: int,
+    panels: Array,
+    counts: Array,
+    n_points: int,
+    k: int,
+    reach: float,
+    squared: Array,
+    members: Array,
+) -> tuple[int, float]:
+    """Like ``take_candidates``, up to a squared ``reach``. Counts are 0 past the last point."""
+    like = zeros(panels, 1, TILE_COLUMNS)
+    farthest = like
+    for panel in range(len(panels)):
+        distances = distance_tile(squared_euclidean, like, centers, row, panels, panel)
+        store(squared, panel * width(like), distances)
+        farthest = maximum(farthest, distances)
+    radius, excess = _select(squared, counts, lane_max(farthest), k)
+    j = n_points
+    while excess > 0:  # Of the points tied at the radius, those with lower numbers stay.
+        j -= 1
+        if squared[j] == radius:
+            excess -= counts[j]
+            squared[j] = radius if excess < 0 else math.nan
+    size, limit = 0, min(radius, reach)
+    for j in range(n_points):
+        distance = squared[j]
+        squared[size], members[size] = distance, j
+        size += distance <= limit
+    return size, radius
+
+
+@inlined
+def _select(values: Array, counts: Array, high: float, k: int) -> tuple[float, float]:
+    """The k-th smallest value, counting repeats, and by how many the values up to it exceed k.
+
+    Each pass counts the values up to a guess, and the secant rule gives the next guess. That is
+    quicker than partitioning, because it needs no branches and moves nothing.
+    """
+    like = zeros(values, 1, TILE_COLUMNS)
+    low, excess = 0.0, 0.0
+    guess, last_guess, last_surplus, passes = high, 0.0, -float(k), 0
+    while low < high or passes == 0:
+        count, under, over = like, like, like + math.inf
+        for j in range(0, len(counts), width(like)):
+            value = load(values, j, like)
+            is_under = value <= guess
+            count += where(is_under, load(counts, j, like), 0.0)
+            under = maximum(under, where(is_under, value, 0.0))
+            over = minimum(over, where(is_under, math.inf, value))
+            keep_rolled()
+        surplus = lane_sum(count) - k
+        if surplus >= 0:
+            high, excess = lane_max(under), surplus
+        else:
+            low = lane_min(over)
+        if surplus == 0:
+            break
+        step = surplus * (guess - last_guess) / (surplus - last_surplus)
+        last_guess, last_surplus, guess, passes = guess, surplus, guess - step, passes + 1
+        if abs(surplus) == 1:
+            guess = low if surplus < 0 else high
+        elif not low <= guess < high or (passes > 8 and passes % 2):
+            guess = math.sqrt(low) * math.sqrt(high)
+        guess = max(min(guess, np.nextafter(high, 0.0)), low)
+    return high, excess

@@ -1,0 +1,86 @@
+"""The training data of a local regression, with equal rows of X merged into *sites*.
+
+A site's mean target and total weight give the same fits as its rows. Merging makes every tied row
+count, and makes repeated rows cost nothing.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastnets.models.scaling import Scaling
+from fastnets.models.smoothing import binary_scaling
+from fastnets.runtime import Array
+
+
+@dataclass(frozen=True)
+class Sites:
+    points: Array
+    counts: Array  # How many neighbours each site counts as.
+    of_row: Array
+
+    def totals(self, values: Array) -> Array:
+        """Sums the rows' values, of one or more columns, over each site."""
+        if len(self.points) == len(self.of_row):
+            return values
+        if values.ndim == 1:
+            return np.bincount(self.of_row, values)
+        return np.column_stack([self.totals(column) for column in values.T])
+
+
+@dataclass(frozen=True)
+class Targets:
+    """For each site: its mean y, its weight, and the variance of that mean."""
+
+    means: Array
+    weights: Array
+    variance_factors: Array
+
+    @classmethod
+    def of(cls, sites: Sites, y: Array, weights: Array, variances: Array) -> Self:
+        """Merges rows. Their variances may be in any unit."""
+        if len(sites.points) == len(y):
+            return cls(y, weights, variances)
+        totals = sites.totals(weights)
+        shares = weights / np.where(totals > 0, totals, 1)[sites.of_row]
+        return cls(sites.totals(shares[:, None] * y), totals, sites.totals(shares**2 * variances))
+
+
+def distinct_rows(X: Array) -> tuple[Array, Array]:
+    """The first row of each site, in ascending order, and the site of each row."""
+    hashes = np.zeros(len(X), np.uint64)
+    for column in X.T:
+        hashes ^= (column + 0.0).view(np.uint64)  # Adding 0 makes −0 equal to 0.
+        hashes ^= hashes >> 32
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> 29
+    ranked = np.sort(hashes)
+    first_equal = rows = np.arange(len(X))
+    if (ranked[1:] != ranked[:-1]).all():
+        return rows, rows
+    order = np.argsort(hashes)
+    starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
+    first_equal = np.empty_like(rows)
+    first_equal[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(X)))
+    collisions = np.flatnonzero((X.take(first_equal, axis=0) != X).any(axis=1))
+    first_equal[collisions] = collisions
+    is_first = first_equal == rows
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first_equal]
+
+
+def trimmed_scaling(X: Array) -> Scaling:
+    """Divides by the standard deviation of the middle 80% of each column, as R does.
+
+    Where those are equal, as in a rare dummy, all rows count. A constant column is ignored.
+    """
+    ranked, cut = np.sort(np.ascontiguousarray(X.T)), math.ceil(0.1 * len(X))
+    rough = binary_scaling(ranked[:, [0, -1]].T)
+    scales = np.full(X.shape[1], np.inf)
+    for j, column in enumerate(ranked):
+        for values in (column[cut:-cut], column):
+            if len(values) > 1 and values[-1] / 2 - values[0] / 2 > 4e-16 * abs(values[0]):
+                scales[j] = np.std((values - rough.shift[j]) / rough.scale[j], ddof=1)
+                break
+    return Scaling(rough.shift, scales * rough.scale)

@@ -1,0 +1,235 @@
+"""Runs local fits in standard units: finds the neighbourhoods, a block of queries at a time."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastnets.kernels.distances import pack_panels
+from fastnets.kernels.local_regression import Fits, Points, Rule, fit_locally
+from fastnets.kernels.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates
+from fastnets.models.local_sites import Sites, Targets
+from fastnets.models.search import SearchIndex
+from fastnets.runtime import Array
+
+_NEIGHBORS_PER_BLOCK = 2**19
+# A search costs about this many times more for each neighbour than a scan does for each point.
+_SEARCH_COST = 16
+# In bandwidths: past the reach a Gaussian weight changes nothing, and past the gap it is no guide.
+_GAUSSIAN_REACH, _GAUSSIAN_GAP = 13.0, 6.0
+_NO_CANDIDATES = Candidates(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
+
+Block = tuple[Array, Candidates]
+"""The numbers of some queries, and their candidates."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that defines the local fits, in standard units."""
+
+    kernel: str
+    degree: int
+    by_gradient: bool
+    n_neighbors: int | None
+    bandwidth: float | None
+    stretch: float  # The squared bandwidth over the squared distance to the last neighbour.
+    ridge: float
+
+    @property
+    def peak(self) -> float:
+        """The kernel's weight at distance 0."""
+        return INVERSE_DISTANCE_PEAK if self.kernel == "inverse_distance" else 1.0
+
+    @property
+    def reach(self) -> float:
+        """The distance beyond which no point has weight."""
+        if self.bandwidth is None or self.kernel == "inverse_distance":
+            return math.inf
+        return self.bandwidth * (_GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0)
+
+    @property
+    def gap(self) -> float:
+        """How far a query may be from its nearest point, and still have a fit of its own."""
+        return self.reach * (_GAUSSIAN_GAP / _GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0)
+
+    def n_terms(self, n_features: int) -> int:
+        return math.comb(n_features + self.degree, self.degree)
+
+
+class Geometry:
+    """What is derived from the sites' positions, and shared by every smoother on them."""
+
+    def __init__(self, sites: Sites, n_jobs: int | None) -> None:
+        self.points, self.counts, self.n_jobs = sites.points, sites.counts, n_jobs
+        self.n_rows = int(sites.counts.sum())
+        self.has_repeats = self.n_rows > len(self.points)
+
+    @cached_property
+    def index(self) -> SearchIndex:
+        return SearchIndex(self.points, n_jobs=self.n_jobs)
+
+    @cached_property
+    def for_scans(self) -> tuple[Array, Array]:
+        """The counts and the points, filled up to whole panels."""
+        panels = pack_panels(self.points, self.n_jobs)
+        return np.pad(self.counts, (0, panels[:, 0].size - len(self.points))), panels
+
+    @cached_property
+    def for_searches(self) -> tuple[Array, Array]:
+        return self.counts if self.has_repeats else np.empty(0), np.empty((0, 0, 0))
+
+    def is_scan_quicker(self, n_members: float) -> bool:
+        return len(self.points) <= max(_SEARCH_COST * n_members, 512)
+
+    def nearest(self, centers: Array, k: int, ordered: bool, n_jobs: int | None) -> Candidates:
+        k = min(k, len(self.points))
+        distances, indices = self.index.query(centers, k, n_jobs, ordered or self.has_repeats)
+        return Candidates(np.arange(len(centers) + 1) * k, distances.ravel(), indices.ravel())
+
+    def blocks(self, centers: Array, settings: Settings, n_jobs: int | None) -> Iterator[Block]:
+        """Never holds more than a few megabytes of candidates."""
+        k = settings.n_neighbors
+        size = k or self._crowd(settings.reach, n_jobs)
+        if self.is_scan_quicker(size):
+            step = max(2**24 // len(self.points), 64)
+            for start in range(0, len(centers), step):
+                yield np.arange(start, min(start + step, len(centers))), _NO_CANDIDATES
+            return
+        step = max(_NEIGHBORS_PER_BLOCK // size, 16)
+        is_many = len(centers) > 256
+        order = self.index.locality_order(centers) if is_many else np.arange(len(centers))
+        for start in range(0, len(centers), step):
+            which = order[start : start + step].astype(np.intp, copy=False)
+            block = centers.take(which, axis=0)
+            if k:
+                yield which, self.nearest(block, k, False, n_jobs)
+            else:
+                yield which, Candidates(*self.index.query_radius(block, settings.reach, n_jobs))
+
+    def _crowd(self, reach: float, n_jobs: int | None) -> int:
+        """About how many points lie within reach of a point, where they are densest."""
+        if math.isinf(reach) or self.is_scan_quicker(0):
+            return len(self.points)
+        if reach not in self._crowds:
+            sample = self.points[:: len(self.points) // 32]
+            counts = [len(self.index.query_radius(x[None], reach, 1)[1]) for x in sample]
+            self._crowds[reach] = max(counts)
+        return self._crowds[reach]
+
+    @cached_property
+    def _crowds(self) -> dict[float, int]:
+        return {}
+
+
+class Smoother:
+    """Local fits to one set of targets and weights."""
+
+    def __init__(self, geometry: Geometry, targets: Targets) -> None:
+        self.geometry, self.targets = geometry, targets
+        self.table = np.column_stack(
+            [geometry.points, targets.means, targets.weights, targets.variance_factors]
+        )
+
+    def fit(
+        self,
+        queries: Array,
+        settings: Settings,
+        n_jobs: int | None,
+        extras: Collection[str] = (),
+        report: Callable[[int], object] = int,
+    ) -> Fits:
+        """The values, and the ``extras`` among the other fields of ``Fits``.
+
+        A query whose neighbourhood has no weight continues the fit at the nearest weighted site.
+        """
+        fits = self._allocate(len(queries), 1, extras)
+        rule = self._rule(settings, [settings.ridge], False)
+        for block in self.geometry.blocks(queries, settings, n_jobs):
+            self._run(rule, settings.by_gradient, queries, queries, block, fits, n_jobs)
+            report(len(block[0]))
+        lost = np.flatnonzero(np.isnan(fits.values[:, 0, 0]))
+        if len(lost):
+            centers = queries.copy()
+            centers[lost] = self._footholds(queries[lost], settings, n_jobs)
+            for which, candidates in self.geometry.blocks(centers[lost], settings, n_jobs):
+                block = lost[which], candidates
+                self._run(rule, settings.by_gradient, centers, queries, block, fits, n_jobs)
+        return fits
+
+    def fit_without(
+        self,
+        centers: Array,
+        candidates: Candidates | None,
+        settings: Settings,
+        ridges: Array,
+        n_jobs: int | None,
+    ) -> Fits:
+        """Fits, for each ridge, that leave out the site at the centre."""
+        fits = self._allocate(len(centers), len(ridges), ["leverages"])
+        rule = self._rule(settings, ridges, True)
+        if candidates is None:
+            blocks = self.geometry.blocks(centers, settings, n_jobs)
+        else:
+            blocks = iter([(np.arange(len(centers)), candidates)])
+        for block in blocks:
+            self._run(rule, False, centers, centers, block, fits, n_jobs)
+        return fits
+
+    def _allocate(self, n_queries: int, n_ridges: int, extras: Collection[str]) -> Fits:
+        (n_sites, n_features), n_outputs = self.geometry.points.shape, self.targets.means.shape[1]
+        return Fits(
+            np.zeros((n_queries, n_ridges, n_outputs)),
+            np.zeros((n_queries, n_ridges * ("leverages" in extras or "variances" in extras))),
+            np.empty(n_queries),
+            np.zeros((n_queries, n_outputs, n_features * ("slopes" in extras))),
+            np.empty((n_queries, int("variances" in extras))),
+            np.zeros((n_queries, n_sites * ("rows" in extras))),
+        )
+
+    def _rule(self, settings: Settings, ridges: Array | list[float], leave_out: bool) -> Rule:
+        n_rows = self.geometry.n_rows
+        return Rule(
+            KERNELS.index(settings.kernel),
+            settings.n_terms(self.geometry.points.shape[1]),
+            min(settings.n_neighbors or n_rows, n_rows),
+            (settings.bandwidth or 0.0) ** 2,
+            settings.stretch,
+            settings.reach**2,
+            settings.gap**2,
+            leave_out,
+            1e-9 if leave_out else 1e-4,  # Errors need only be compared, to a few digits.
+            np.asarray(ridges, np.float64),
+        )
+
+    def _run(
+        self,
+        rule: Rule,
+        by_gradient: bool,
+        centers: Array,
+        queries: Array,
+        block: Block,
+        fits: Fits,
+        n_jobs: int | None,
+    ) -> None:
+        geometry, is_scan = self.geometry, block[1] is _NO_CANDIDATES
+        points = Points(self.table, *(geometry.for_scans if is_scan else geometry.for_searches))
+        fit_locally(points, rule, by_gradient, centers, queries, *block, fits, n_jobs)
+
+    @cached_property
+    def _weighted_sites(self) -> tuple[Array, SearchIndex]:
+        geometry, has_weight = self.geometry, self.targets.weights > 1e-200
+        if has_weight.all():
+            return geometry.points, geometry.index
+        points = geometry.points[has_weight]
+        return points, SearchIndex(points, n_jobs=geometry.n_jobs)
+
+    def _footholds(self, queries: Array, settings: Settings, n_jobs: int | None) -> Array:
+        points, index = self._weighted_sites
+        distances, indices = index.query(queries, 1, n_jobs)
+        nearest = points[indices[:, 0]]
+        if settings.degree or settings.kernel != "gaussian" or settings.n_neighbors:
+            return nearest
+        # A Gaussian mean tends to the nearest value, and is all but there at the gap.
+        return nearest + (queries - nearest) * (0.99 * settings.gap / distances)
