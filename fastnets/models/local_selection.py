@@ -44,7 +44,10 @@ def choose(
 ) -> Settings:
     """The settings with the least error at a sample of the sites, summed over the smoothers."""
     geometry = smoothers[0].geometry
-    n_sites, n_features = geometry.points.shape
+    n_sites = len(geometry.points)
+    n_features = max(sum(np.ptp(column) > 0 for column in geometry.points.T), 1)
+    if choose_ridge:  # Farther out, the weights are so small that any ridge would flatten the fit.
+        settings = replace(settings, gaussian_gap=3.0)
     n_terms, n_outputs = settings.n_terms(n_features), smoothers[0].targets.means.shape[1]
     sizes = [settings.n_neighbors]
     if choose_size:

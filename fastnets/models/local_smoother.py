@@ -17,8 +17,7 @@ from fastnets.runtime import Array
 _NEIGHBORS_PER_BLOCK = 2**19
 # A search costs about this many times more for each neighbour than a scan does for each point.
 _SEARCH_COST = 16
-# In bandwidths: past the reach a Gaussian weight changes nothing, and past the gap it is no guide.
-_GAUSSIAN_REACH, _GAUSSIAN_GAP = 13.0, 6.0
+_GAUSSIAN_REACH = 13.0  # In bandwidths. A weight from farther away is lost in rounding.
 _NO_CANDIDATES = Candidates(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
 
 Block = tuple[Array, Candidates]
@@ -36,6 +35,7 @@ class Settings:
     bandwidth: float | None
     stretch: float  # The squared bandwidth over the squared distance to the last neighbour.
     ridge: float
+    gaussian_gap: float = 6.0  # In bandwidths.
 
     @property
     def peak(self) -> float:
@@ -52,7 +52,7 @@ class Settings:
     @property
     def gap(self) -> float:
         """How far a query may be from its nearest point, and still have a fit of its own."""
-        return self.reach * (_GAUSSIAN_GAP / _GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0)
+        return self.reach * (self.gaussian_gap / _GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0)
 
     def n_terms(self, n_features: int) -> int:
         return math.comb(n_features + self.degree, self.degree)
@@ -99,7 +99,7 @@ class Geometry:
             return
         step = max(_NEIGHBORS_PER_BLOCK // size, 16)
         is_many = len(centers) > 256
-        order = self.index.locality_order(centers) if is_many else np.arange(len(centers))
+        order = self.index.locality_order(centers, n_jobs) if is_many else np.arange(len(centers))
         for start in range(0, len(centers), step):
             which = order[start : start + step].astype(np.intp, copy=False)
             block = centers.take(which, axis=0)
