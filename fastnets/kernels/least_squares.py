@@ -25,8 +25,9 @@ from fastnets.simd import (
     lane_numbers,
     lane_sum,
     load,
-    load_tile,
+    load_rows,
     row_sums,
+    square_tile,
     store,
     where,
     width,
@@ -42,19 +43,19 @@ _NEGLIGIBLE = 1e-280  # A sum of squares whose reciprocal might overflow.
 @compiled
 def add_to_gram(design: Array, n_rows: int, n_terms: int, n_columns: int, gram: Array) -> None:
     """Adds the upper triangle of Aᵀ[A Y]. The chunk is filled up with zeros to a whole vector."""
-    stride, vector, tile = design.shape[1], zeros(design), zeros(design, 4, 1)
+    stride, vector = design.shape[1], zeros(design)
+    tile, lanes = square_tile(vector), width(vector)
     for a in range(0, n_terms, 2):
-        for b in range(a, n_columns, 4):
+        for b in range(a, n_columns, lanes):
             upper = lower = tile
-            for j in range(0, n_rows, width(vector)):
-                right = load_tile(design, b * stride + j, stride, tile, 4, width(vector))
+            for j in range(0, n_rows, lanes):
+                right = load_rows(design, b * stride + j, stride, tile, lanes)
                 upper = fma(right, load(design, a * stride + j, vector), upper)
                 lower = fma(right, load(design, (a + 1) * stride + j, vector), lower)
                 keep_rolled()
-            upper_sums, lower_sums = row_sums(upper), row_sums(lower)
-            for c in range(4):
-                gram[a, b + c] += upper_sums[c]
-                gram[a + 1, b + c] += lower_sums[c]
+            at, below = a * gram.shape[1] + b, (a + 1) * gram.shape[1] + b
+            store(gram, at, load(gram, at, vector) + row_sums(upper))
+            store(gram, below, load(gram, below, vector) + row_sums(lower))
 
 
 @compiled

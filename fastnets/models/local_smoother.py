@@ -52,7 +52,9 @@ class Settings:
     @property
     def gap(self) -> float:
         """How far a query may be from its nearest point, and still have a fit of its own."""
-        return self.reach * (self.gaussian_gap / _GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0)
+        return self.reach * (
+            self.gaussian_gap / _GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0
+        )
 
     def n_terms(self, n_features: int) -> int:
         return math.comb(n_features + self.degree, self.degree)

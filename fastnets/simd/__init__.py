@@ -26,7 +26,7 @@ from fastnets.simd.microkernel import (
     register_tile,
 )
 from fastnets.simd.pairs import add_pair_products
-from fastnets.simd.reductions import any_lane, lane_max, lane_min, lane_sum, row_sums
+from fastnets.simd.reductions import any_lane, lane_max, lane_min, lane_sum
 from fastnets.simd.selection import (
     bit_count,
     column_min,

@@ -10,7 +10,7 @@ from fastnets.runtime import primitive
 from fastnets.runtime.routine import Emitter
 from fastnets.simd.formula import maximum, minimum
 from fastnets.simd.lanes import Lanes
-from fastnets.simd.tile import INT32, pack, unpack
+from fastnets.simd.tile import INT32, unpack
 
 
 def _fold_registers(builder: Any, tile: Any, value: Any, combine: Any) -> Lanes:
@@ -35,20 +35,6 @@ def _reduction(tile: Any, combine: Any) -> tuple[Any, Emitter]:
 @primitive
 def lane_sum(tile: Any) -> tuple[Any, Emitter]:
     return _reduction(tile, operator.add)
-
-
-@primitive
-def row_sums(tile: Any) -> tuple[Any, Emitter]:
-    """The ``lane_sum`` of each row, as a tuple."""
-    result = types.UniTuple(tile.dtype, tile.rows)
-    sum_row = _reduction(tile.but(rows=1), operator.add)[1]
-
-    def emit(context: Any, builder: Any, value: Any) -> Any:
-        registers, step = unpack(builder, value), tile.columns
-        rows = [pack(builder, registers[at : at + step]) for at in range(0, len(registers), step)]
-        return context.make_tuple(builder, result, [sum_row(context, builder, r) for r in rows])
-
-    return result, emit
 
 
 @primitive
