@@ -1,4 +1,4 @@
-"""Counter-based random numbers: each is a hash of a key and a position, so threads cannot matter."""
+"""Counter-based random numbers: each hashes a key and a position, so threads cannot matter."""
 
 import numpy as np
 

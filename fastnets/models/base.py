@@ -25,7 +25,7 @@ class Estimator(Stateful, BaseEstimator):
 
     def _remember(self, arguments: dict[str, Any]) -> None:
         """Stores the ``locals()`` of a long ``__init__`` under their own names."""
-        vars(self).update({name: arguments[name] for name in arguments if name != "self"})
+        self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
 
     def _start_fit(self, X: ArrayLike) -> Array:
         """Forgets any earlier fit, and learns the features' number and names."""

@@ -109,7 +109,7 @@ class Iterative(Estimator):
     def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
         """Checks and encodes targets. The first ones after ``_start_fit`` define the outputs."""
         y = as_targets(y, n_rows, name)
-        shape = vars(self).setdefault("_target_shape_", y.shape[1:])
+        shape = self.__dict__.setdefault("_target_shape_", y.shape[1:])
         if np.prod(shape) != np.prod(y.shape[1:]):
             raise ValueError(f"{name} has rows of shape {y.shape[1:]}, but the model's is {shape}.")
         return Targets(for_random_access(y.reshape(n_rows, -1)))

@@ -12,7 +12,7 @@ from fastnets.runtime import Array
 
 @dataclass(frozen=True)
 class Classes:
-    """``form`` is "labels" (one for each row), "multilabel" (rows of 0 and 1) or "distributions"."""
+    """``form`` is "labels" (one for each row), "multilabel" (0s and 1s) or "distributions"."""
 
     names: Array
     form: str

@@ -71,6 +71,7 @@ __all__ = [
     "gather",
     "height",
     "highest_bit",
+    "keep_rolled",
     "lane_bits",
     "lane_count",
     "lane_max",

@@ -1,1 +1,1 @@
-"""Multilayer networks. ``layout`` says where everything lies; the other modules each do one pass."""
+"""Multilayer networks. ``layout`` says where everything lies; the other modules do the work."""

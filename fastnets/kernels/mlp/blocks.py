@@ -1,6 +1,6 @@
 """The same sequential rule for a wide first layer, with its work done as matrix products.
 
-Without Adam, a step is linear in the weights W, the velocities V and the gradient. So within a block,
+Without Adam, a step is linear in the weights W, their velocities V and the gradient. In a block,
 
     net_p = a_p x_p·W + b_p x_p·V + Σ_{q<p} c_{p−q} (x_p·x_q) delta_q
 
@@ -106,13 +106,13 @@ def _find_answers(take_step: inlined, step: Step, state: Array, answers: Array) 
     like, size = zeros(state), state.shape[1]
     weight, velocity = load(state, 0, like), load(state, VELOCITY * size, like)
     for cause in range(3):
-        store(state, 0, like + float(cause == _WEIGHT))
-        store(state, VELOCITY * size, like + float(cause == _VELOCITY))
+        store(state, 0, like + int(cause == _WEIGHT))
+        store(state, VELOCITY * size, like + int(cause == _VELOCITY))
         for later in range(BLOCK + 1):
             for effect in (PARAMETERS, VELOCITY):
                 answer = state[effect, 0]
                 answers[_answer(cause, effect) + later] = answer if abs(answer) > 1e-18 else 0
-            take_step(step, state, 0, like + float(cause == _GRADIENT and later == 0), 1.0)
+            take_step(step, state, 0, like + int(cause == _GRADIENT and later == 0), 1.0)
     store(state, 0, weight)
     store(state, VELOCITY * size, velocity)
 

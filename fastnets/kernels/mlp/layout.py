@@ -5,8 +5,8 @@ each group padded to whole vectors. Inputs follow the last hidden layer, so an o
 skip connections simply reads on. Parameters are each layer's weights, then one bias for each unit
 before the inputs. Padding is zero.
 
-In batches, each lane is an example: a panel holds ``values[unit, lane]`` for a few of them. No layer
-size then wastes lanes, and no weights are ever transposed. Per sample, each lane is a unit.
+In batches, each lane is an example: a panel holds ``values[unit, lane]`` for a few of them. No
+layer size then wastes lanes, and no weights are ever transposed. Per sample, each lane is a unit.
 """
 
 from typing import Any, NamedTuple

@@ -84,7 +84,7 @@ def differentiate_rows(
                 store(
                     work.deltas,
                     unit * lanes,
-                    load(work.deltas, unit * lanes, like) * float(unit == k),
+                    load(work.deltas, unit * lanes, like) * int(unit == k),
                 )
             for unit in range(net.inputs, net.inputs + net.n_inputs):
                 store(work.deltas, unit * lanes, like)

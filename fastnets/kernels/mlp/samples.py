@@ -130,7 +130,7 @@ def _sweep(
     scalars: Any,
     is_entry: bool,
 ) -> None:
-    """Steps a ``matrix`` (offset, stride, lines, columns) by an outer product, and multiplies by it.
+    """Steps a ``matrix`` (offset, stride, lines, columns) by an outer product, and applies it.
 
     ``scalars`` is an array, and two offsets in it: of the outer product's factors for each line,
     and of the multipliers. The other factors, and the result, belong to the units from ``unit`` on.

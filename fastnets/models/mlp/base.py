@@ -108,7 +108,7 @@ class Multilayer(Iterative):
         if before.shapes != architecture.shapes:
             raise ValueError(
                 f"Training cannot go on: the layers were {before.shapes} and are now "
-                f"{architecture.shapes}. Keep the sizes and hints, use grow or prune, or fit a clone."
+                f"{architecture.shapes}. Keep the sizes and hints, or fit a clone."
             )
         self._architecture_ = architecture
         return self._train(examples, validation, callback, partial)

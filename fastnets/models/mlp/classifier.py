@@ -105,7 +105,7 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         del self._announced
         is_new = classes is not None and not np.array_equal(np.unique(classes), self.classes_)
         if is_new and self._classes_.form == "labels":
-            raise ValueError(f"classes is {classes}, but was {self.classes_} in the first call.")
+            raise ValueError(f"classes is {classes!r}, but was {self.classes_} in the first call.")
         return self._fit(examples, partial=True, hints=hints, augment=augment)
 
     def predict(self, X: ArrayLike) -> Array:
