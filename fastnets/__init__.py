@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastnets.models.descent import DivergenceError as DivergenceError
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
+    from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
+    from fastnets.models.kernel_matrix import kernel_operator as kernel_operator
     from fastnets.models.local_regression import (
         LocallyWeightedRegressor as LocallyWeightedRegressor,
     )
     from fastnets.models.lowess import lowess as lowess
     from fastnets.models.mlp.classifier import MLPClassifier as MLPClassifier
     from fastnets.models.mlp.regressor import MLPRegressor as MLPRegressor
+    from fastnets.models.separability import separability_probability as separability_probability
 
 __version__ = "0.1.0"
 
@@ -22,7 +25,10 @@ _HOMES = {
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
     "kernel_matrix": "models.kernel_matrix",
+    "kernel_matvec": "models.kernel_matrix",
+    "kernel_operator": "models.kernel_matrix",
     "lowess": "models.lowess",
+    "separability_probability": "models.separability",
 }
 _SUBMODULES = ("dask", "plot", "reference")
 

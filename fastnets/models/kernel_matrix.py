@@ -1,12 +1,38 @@
-"""Tables of a radial function over all pairs of points."""
+"""Tables of a radial function over all pairs of points, and their products with vectors."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnets.kernels.kernel_matrix import fill_kernel_matrix, pack_centers
+from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.inputs import as_matrix, check_choice, check_real, compute_dtype, finite
+from fastnets.models.inputs import (
+    as_matrix,
+    as_numeric,
+    check_choice,
+    check_real,
+    compute_dtype,
+    contiguous,
+    finite,
+    refuse_non_finite,
+    row_slices,
+)
+from fastnets.models.norm import Coordinates, as_norm, middle_of
+from fastnets.models.resources import refuse_oversized
+from fastnets.models.scaling import Scaling
 from fastnets.runtime import Array
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+# No formula overflows while σ, 1/σ and r/σ are all below these.
+_SAFE_IN_FLOAT32, _SAFE_IN_FLOAT64 = 1e6, 1e50
+# Scaled points are rounded, which in float32 blurs those that lie more widths out than this.
+_SHARP_IN_FLOAT32 = 16
 
 
 def kernel_matrix(
@@ -14,18 +40,217 @@ def kernel_matrix(
     Y: ArrayLike | None = None,
     *,
     kernel: str = "gaussian",
-    sigma: float = 1.0,
+    sigma: ArrayLike = 1.0,
+    norm: ArrayLike | None = None,
+    out: Array | None = None,
     n_jobs: int | None = None,
 ) -> Array:
-    """φ(‖x − y‖) for every row x of X and y of Y."""
-    check_choice(kernel, "kernel", RADIAL_FUNCTIONS)
-    sigma = check_real(sigma, "sigma", "(0, inf)")
-    X = as_matrix(X, "X")
-    Y = X if Y is None else as_matrix(Y, "Y")
-    if X.shape[1] != Y.shape[1]:
-        raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
-    dtype = compute_dtype(X, Y)
-    X, Y = finite(X, "X", dtype), finite(Y, "Y", dtype)
-    out = np.empty((len(X), len(Y)), dtype)
-    fill_kernel_matrix(RADIAL_FUNCTIONS[kernel], X, pack_centers(Y, sigma, n_jobs), out, n_jobs)
+    """φ(‖x − y‖) for every row x of X and y of Y.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, n_features)
+    Y : array-like of shape (m, n_features), optional
+        X itself by default.
+    kernel : str, default="gaussian"
+        "gaussian", "multiquadric", "inverse_multiquadric", "inverse_quadratic", "exponential",
+        "matern32", "matern52", "wendland", "linear", "cubic", "quintic" or "thin_plate_spline".
+    sigma : float or array-like of shape (n_features,), default=1.0
+        The width, or one for each feature.
+    norm : array-like of shape (k, n_features), optional
+        The matrix C of the distance ‖C(x − y)‖.
+    out : ndarray of shape (n, m), optional
+        A float32 or float64 array to fill, which may be a memory map.
+    n_jobs : int, optional
+        Threads; all cores by default.
+
+    Returns
+    -------
+    ndarray of shape (n, m)
+        ``out`` if given. Otherwise float32 if that holds X and Y exactly, else float64.
+    """
+    pairs = _Pairs(X, Y, kernel, sigma, norm, n_jobs)
+    if out is None:
+        n_bytes = math.prod(pairs.shape) * pairs.dtype.itemsize
+        advice = "Use kernel_matvec or kernel_operator, or pass a memory map as out."
+        refuse_oversized(n_bytes, "A {:,} × {:,} kernel matrix".format(*pairs.shape), advice)
+        out = np.empty(pairs.shape, pairs.dtype)
+    else:
+        _check_out(out, pairs)
+    pairs.fill(np.asarray(out))
     return out
+
+
+def kernel_matvec(
+    X: ArrayLike,
+    Y: ArrayLike | None,
+    weights: ArrayLike,
+    *,
+    kernel: str = "gaussian",
+    sigma: ArrayLike = 1.0,
+    norm: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> Array:
+    """``kernel_matrix(X, Y) @ weights``, without storing the matrix.
+
+    Parameters
+    ----------
+    X, Y, kernel, sigma, norm, n_jobs
+        As for `kernel_matrix`.
+    weights : array-like of shape (m,) or (m, n_columns)
+
+    Returns
+    -------
+    ndarray of shape (n,) or (n, n_columns)
+        float32 if that holds X, Y and the weights exactly, else float64.
+    """
+    return _Pairs(X, Y, kernel, sigma, norm, n_jobs).multiplier()(weights)
+
+
+def kernel_operator(
+    X: ArrayLike,
+    Y: ArrayLike | None = None,
+    *,
+    kernel: str = "gaussian",
+    sigma: ArrayLike = 1.0,
+    norm: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> "LinearOperator":
+    """``kernel_matrix(X, Y)`` as an operator for SciPy's iterative solvers, in linear memory.
+
+    Parameters
+    ----------
+    X, Y, kernel, sigma, norm, n_jobs
+        As for `kernel_matrix`. The operator keeps copies of X and Y.
+
+    Returns
+    -------
+    scipy.sparse.linalg.LinearOperator of shape (n, m)
+    """
+    from scipy.sparse.linalg import LinearOperator
+
+    X = as_matrix(X, "X").copy()
+    Y = X if Y is None else as_matrix(Y, "Y").copy()
+    pairs = _Pairs(X, Y, kernel, sigma, norm, n_jobs)
+    forward = pairs.multiplier()
+    backward = forward if Y is X else _Pairs(Y, X, kernel, sigma, norm, n_jobs).multiplier()
+    return LinearOperator(pairs.shape, forward, backward, forward, pairs.dtype, backward)
+
+
+def _check_out(out: Any, pairs: "_Pairs") -> None:
+    if not isinstance(out, np.ndarray) or out.dtype not in (np.float32, np.float64):
+        given = getattr(out, "dtype", type(out).__name__)
+        raise TypeError(f"out must be a float32 or float64 NumPy array, got {given}.")
+    if out.shape != pairs.shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {pairs.shape}.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only.")
+    if np.may_share_memory(out, pairs.X) or np.may_share_memory(out, pairs.Y):
+        raise ValueError("out overlaps X or Y, which would be overwritten.")
+
+
+def _largest_size(points: Array, name: str) -> float:
+    largest = max(-float(points.min()), float(points.max()))
+    if not math.isfinite(largest):
+        refuse_non_finite(points, name)
+    return largest
+
+
+class _Pairs:
+    """Checked arguments, and the coordinates and precision in which the kernels can take them."""
+
+    def __init__(
+        self, X: Any, Y: Any, kernel: str, sigma: Any, norm: Any, n_jobs: int | None
+    ) -> None:
+        check_choice(kernel, "kernel", RADIAL_FUNCTIONS)
+        self.radial, self.n_jobs = RADIAL_FUNCTIONS[kernel], n_jobs
+        self.X = X = as_matrix(X, "X")
+        self.Y = Y = X if Y is None else as_matrix(Y, "Y")
+        if X.shape[1] != Y.shape[1]:
+            raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
+        self.shape, self.dtype = (len(X), len(Y)), compute_dtype(X, Y)
+        largest = max(_largest_size(X, "X"), _largest_size(Y, "Y"))
+        self._choose_coordinates(sigma, as_norm(norm, X.shape[1]))
+        if self.coordinates:
+            largest = max(float(abs(block).max()) for Z in (X, Y) for _, block in self._blocks(Z))
+        stress = max(2 * math.sqrt(X.shape[1]) * largest / self.sigma, self.sigma, 1 / self.sigma)
+        self._may_overflow = stress > _SAFE_IN_FLOAT32
+        is_blurred = self.coordinates and largest > _SHARP_IN_FLOAT32 * self.sigma
+        self._precision = np.dtype(np.float64) if self._may_overflow or is_blurred else self.dtype
+
+    def _choose_coordinates(self, sigma: Any, matrix: Array | None) -> None:
+        """Leaves the points as they are if it can, because then their differences are exact."""
+        n_features, widths = self.X.shape[1], as_numeric(sigma, "sigma")
+        if widths.shape not in ((), (n_features,)):
+            raise ValueError(
+                f"sigma must be a number, or one for each of the {n_features} features, "
+                f"but has shape {widths.shape}."
+            )
+        least, most = (
+            check_real(x.item(), "sigma", "(0, inf)") for x in (widths.min(), widths.max())
+        )
+        self.sigma, self.coordinates, self._factor = most, None, 1.0
+        if least == most and matrix is None and max(most, 1 / most) < _SAFE_IN_FLOAT64:
+            return
+        widths = np.full(n_features, widths, np.float64)
+        typical = most if least == most else float(np.exp(np.log(widths).mean()))
+        # A power of two keeps the division exact when all widths are equal.
+        unit = 2.0 ** (math.frexp(typical)[1] - 1)
+        self.sigma, self._factor = typical / unit, np.float_power(unit, self.radial.sigma_power)
+        origin = np.zeros(n_features) if least == most and matrix is None else middle_of(self.Y)
+        self.coordinates = Coordinates(Scaling(origin, widths / typical * unit), matrix)
+
+    def _placed(self, points: Array, precision: Any) -> Array:
+        placed = self.coordinates.of(points, self.n_jobs) if self.coordinates else points
+        return contiguous(placed, precision)
+
+    def _blocks(
+        self, points: Array, precision: Any = np.float64, n_results: int = 0
+    ) -> Iterator[tuple[slice, Array]]:
+        for rows in row_slices(len(points), 8 * (points.shape[1] + n_results)):
+            yield rows, self._placed(points[rows], precision)
+
+    def _centers(self, precision: Any) -> Centers:
+        return pack_centers(self._placed(self.Y, precision), self.sigma, self.n_jobs)
+
+    def fill(self, out: Array) -> None:
+        precision = np.promote_types(self._precision, out.dtype)
+        centers = self._centers(precision)
+        is_direct = out.flags.carray and self._factor == 1 and not self._may_overflow
+        for rows, block in self._blocks(self.X, precision, 0 if is_direct else len(self.Y)):
+            values = out[rows] if is_direct else np.empty(out[rows].shape, precision)
+            fill_kernel_matrix(self.radial, block, centers, values, self.n_jobs)
+            if not is_direct:
+                self._deliver(values, out[rows])
+
+    def multiplier(self) -> Callable[[ArrayLike], Array]:
+        """The product with weights, as a function that packs the centres only once."""
+        centers = cache(self._centers)
+
+        def multiply(given: ArrayLike) -> Array:
+            if np.iscomplexobj(given):
+                return multiply(np.real(given)) + 1j * multiply(np.imag(given))
+            weights = as_numeric(given, "weights")
+            if weights.ndim not in (1, 2) or len(weights) != len(self.Y) or weights.size == 0:
+                raise ValueError(
+                    f"weights must be 1-D or 2-D, with a row for each of the {len(self.Y)} rows "
+                    f"of Y, but has shape {weights.shape}."
+                )
+            precision = compute_dtype(self._precision, weights)
+            columns = finite(weights, "weights", precision).reshape(len(weights), -1)
+            expansion = Expansion(self.radial, centers(precision), columns)
+            out = np.empty((len(self.X), columns.shape[1]), compute_dtype(self.dtype, weights))
+            for rows, block in self._blocks(self.X, precision, out.shape[1]):
+                self._deliver(expansion.values(block, self.n_jobs), out[rows])
+            return out.reshape(len(out), *weights.shape[1:])
+
+        return multiply
+
+    def _deliver(self, values: Array, out: Array) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.multiply(values, np.float64(self._factor), out=out)
+        if not np.isfinite(out).all():
+            raise ValueError(
+                f"The result, or a squared distance, overflows {out.dtype}. "
+                "Rescale the data, or use a larger sigma."
+            )
