@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from fastnets.models.lowess import lowess as lowess
     from fastnets.models.mlp.classifier import MLPClassifier as MLPClassifier
     from fastnets.models.mlp.regressor import MLPRegressor as MLPRegressor
+    from fastnets.models.neighbor_averages import KNeighborsClassifier as KNeighborsClassifier
+    from fastnets.models.neighbor_averages import KNeighborsRegressor as KNeighborsRegressor
+    from fastnets.models.neighbors import NearestNeighbors as NearestNeighbors
     from fastnets.models.separability import separability_probability as separability_probability
 
 __version__ = "0.1.0"
@@ -21,9 +24,12 @@ __version__ = "0.1.0"
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
     "DivergenceError": "models.descent",
+    "KNeighborsClassifier": "models.neighbor_averages",
+    "KNeighborsRegressor": "models.neighbor_averages",
     "LocallyWeightedRegressor": "models.local_regression",
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
+    "NearestNeighbors": "models.neighbors",
     "kernel_matrix": "models.kernel_matrix",
     "kernel_matvec": "models.kernel_matrix",
     "kernel_operator": "models.kernel_matrix",

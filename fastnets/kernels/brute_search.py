@@ -12,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, write_result
-from fastnets.kernels.distances import Metric, distance_tile
+from fastnets.kernels.distances import Metric, continued_tile
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_ROWS,
+    Tile,
+    aligned_zeros,
     any_lane,
     astype,
     column_min,
@@ -25,6 +27,7 @@ from fastnets.simd import (
     lane_numbers,
     load,
     load_column,
+    prefetch,
     register_tile,
     row_bits,
     store_selected,
@@ -32,6 +35,7 @@ from fastnets.simd import (
     width,
 )
 
+_LINE_BYTES = 64
 _CHUNK_BYTES = 2**14
 _SWEEP_BYTES = 2**23  # What one task reads: it stays in the last cache, and is soon done.
 _LIST_BYTES = 2**22
@@ -40,6 +44,7 @@ _TILES_PER_TASK = 16
 
 class _Points(NamedTuple):
     panels: Array
+    offsets: Array | None
     n_points: int
     panels_per_chunk: int
     n_chunks: int
@@ -58,6 +63,7 @@ class _Progress(NamedTuple):
 def search_all(
     metric: Metric,
     panels: Array,
+    offsets: Array | None,
     n_points: int,
     queries: Array,
     limits: Array,
@@ -65,17 +71,19 @@ def search_all(
     indices: Array,
     n_jobs: int | None,
 ) -> None:
-    """Fills in the nearest points whose totals are within each query's limit."""
+    """Fills in the nearest points whose totals are within each query's limit.
+
+    A point's total starts from its offset, if there are any: one for each lane of each panel.
+    """
     (n_queries, k), dtype, n_threads = distances.shape, distances.dtype, thread_count(n_jobs)
     per_chunk = max(_CHUNK_BYTES // panels[0].nbytes, 1)
     n_chunks = -(-len(panels) // per_chunk)
     stride = next(step for step in count(int(0.618 * n_chunks)) if math.gcd(step, n_chunks) == 1)
-    points = _Points(panels, n_points, per_chunk, n_chunks, stride)
+    points = _Points(panels, offsets, n_points, per_chunk, n_chunks, stride)
     sweep = max(_SWEEP_BYTES // (per_chunk * panels[0].nbytes), 1)
 
-    sorting = Lists.empty(
-        n_threads, max(k, TILE_ROWS * panels.shape[2]), dtype
-    )  # Holds a tile too.
+    sorting = Lists.empty(n_threads, k, dtype)
+    tiles = aligned_zeros((n_threads, 4 * TILE_ROWS * panels.shape[2]), queries.dtype)
     batch = max(_LIST_BYTES // (32 * k + 1024), 4 * TILE_ROWS * n_threads)
     n_batches = -(-n_queries // batch)
     batch = -(-n_queries // n_batches)
@@ -89,7 +97,7 @@ def search_all(
         step = TILE_ROWS * min(-(-size // (4 * n_threads * TILE_ROWS)), _TILES_PER_TASK)
         for first in range(0, n_chunks, sweep):
             chunks = first, min(first + sweep, n_chunks)
-            arguments = metric, points, chunks, queries[rows], step, progress, sorting
+            arguments = metric, points, chunks, queries[rows], step, progress, tiles, sorting
             results = distances[rows], indices[rows]
             run_tasks(_sweep, -(-size // step), *arguments, *results, n_jobs=n_jobs)
 
@@ -104,29 +112,46 @@ def _sweep(
     queries: Array,
     step: int,
     progress: _Progress,
+    tiles: Array,
     sorting: Lists,
     distances: Array,
     indices: Array,
 ) -> None:
     start, stop, k = task * step, min((task + 1) * step, len(queries)), distances.shape[1]
     like, spare, keys = register_tile(queries), sorting.totals[thread], sorting.ids[thread]
-    panels, bounds = points.panels, progress.bounds
+    panels, bounds, tile = points.panels, progress.bounds, tiles[thread]
+    # Each row of tiles fetches its share of the next chunk.
+    lines_per_tile = points.panels_per_chunk * panels[0].nbytes // _LINE_BYTES * TILE_ROWS // step
     for chunk in range(chunks[0], chunks[1]):
-        first = chunk * points.stride % points.n_chunks * points.panels_per_chunk
+        first, ahead = _first_panel(points, chunk), _first_panel(points, chunk + 1) * panels[0].size
         for row in range(start, stop, TILE_ROWS):
+            for _ in range(lines_per_tile):
+                prefetch(panels, ahead)
+                ahead += _LINE_BYTES // panels.itemsize
             for panel in range(first, min(first + points.panels_per_chunk, len(panels))):
-                totals = distance_tile(metric.term, like, queries, row, panels, panel)
+                initial = _initial_totals(like, points.offsets, panel)
+                totals = continued_tile(metric.term, initial, queries, row, panels, panel)
+                store_tile(tile, 0, width(like), totals, height(like), width(like))
                 least = astype(column_min(totals), bounds)
                 is_near = least <= load_column(bounds, row, 1, least, len(queries) - row)
                 if any_lane(is_near):
-                    store_tile(spare, 0, width(like), totals, height(like), width(like))
                     near_rows = row_bits(is_near) & ((1 << min(stop - row, TILE_ROWS)) - 1)
-                    _admit(progress, row, near_rows, panel, points.n_points, k, spare, keys)
+                    _admit(progress, row, near_rows, panel, points.n_points, k, tile, spare, keys)
     if chunks[1] == points.n_chunks:
         for row in range(start, stop):
             totals, ids = progress.lists.totals[row], progress.lists.ids[row]
             found = keep_nearest(totals, ids, progress.counts[row], k, spare, keys)
             write_result(metric.finish, totals, ids, found, distances, indices, row)
+
+
+@inlined
+def _initial_totals(like: Tile, offsets: Array | None, panel: int) -> Tile:
+    return like if offsets is None else like + load(offsets, panel * width(like), like)
+
+
+@inlined
+def _first_panel(points: _Points, chunk: int) -> int:
+    return chunk * points.stride % points.n_chunks * points.panels_per_chunk
 
 
 @inlined
@@ -137,17 +162,18 @@ def _admit(
     panel: int,
     n_points: int,
     k: int,
+    tile: Array,
     spare: Array,
     keys: Array,
 ) -> None:
-    """Appends from the tile that lies in ``spare``, and then cuts the lists that are crowded."""
+    """Appends from the tile, and then cuts the lists that are crowded."""
     like, crowded_rows = register_tile(spare), 0
     ids = lane_numbers(astype(like, keys)) + panel * width(like)
     lists, counts, bounds, last_ids = progress
     while near_rows != 0:
         i = highest_bit(near_rows)
         near_rows ^= 1 << i
-        row, totals = np.uintp(first_row + i), load(spare, i * width(like), like)
+        row, totals = np.uintp(first_row + i), load(tile, i * width(like), like)
         wins_tie = (totals == bounds[row]) & (ids < last_ids[row])
         bits = lane_bits(((totals < bounds[row]) | wins_tie) & (ids < n_points))
         store_selected(lists.ids[row], counts[row], ids, bits)

@@ -74,10 +74,18 @@ def distance_tile(
     metric: lanewise, like: Tile, X: Array, row: int, panels: Array, panel: int
 ) -> Tile:
     """Distances from the rows of X that start at ``row`` to the points of one panel."""
+    return continued_tile(metric, zeros_like(like), X, row, panels, panel)
+
+
+@inlined
+def continued_tile(
+    metric: lanewise, total: Tile, X: Array, row: int, panels: Array, panel: int
+) -> Tile:
+    """Like ``distance_tile``, but starts from ``total``."""
     _, n_features, n_points = panels.shape
     rows = Rows(X, row * n_features, n_features, 1, len(X) - row)
     points = Panel(panels, panel * n_features * n_points, n_points)
-    return accumulate(metric, zeros_like(like), rows, points, n_features)
+    return accumulate(metric, total, rows, points, n_features)
 
 
 def pack_panels(points: Array, n_jobs: int | None) -> Array:

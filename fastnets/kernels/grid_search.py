@@ -34,7 +34,6 @@ from fastnets.simd import (
 
 _SCORE = Metric(add_pair_products)
 _LONGEST_CODE = 2**15 - 1  # Keeps every score within int32.
-_NORM_BASE = 2**14  # The last two features carry ‖p‖² / 2 as digits in this base.
 _SAMPLE_SIZE = 128
 _VALUES_PER_TASK = 2**17
 _GROUP = 8
@@ -44,6 +43,7 @@ class Grid(NamedTuple):
     centre: Array
     scale: float
     panels: Array
+    half_squares: Array
     error: float  # The most that rounding moved a point, in steps of the grid.
 
 
@@ -56,8 +56,9 @@ def build_grid(points: Array, n_jobs: int | None) -> Grid:
         radius = 1.5 * np.sort(np.linalg.norm(sample - centre, axis=1))[-3]
     scale = _LONGEST_CODE / float(radius) if 1e-150 < radius < 1e150 else 1.0
     codes, squares, errors = _encode(points, centre, scale, n_jobs)
-    codes[:, -2], codes[:, -1] = np.divmod(squares // 2, _NORM_BASE)
-    return Grid(centre, scale, pack_panels(codes.view(np.int32), n_jobs), float(errors.max()))
+    panels = pack_panels(codes.view(np.int32), n_jobs)
+    half_squares = pack_panels((squares // 2).astype(np.int32)[:, None], n_jobs)
+    return Grid(centre, scale, panels, half_squares, float(errors.max()))
 
 
 def search_grid(
@@ -73,7 +74,6 @@ def search_grid(
     """Fills in the nearest of each query's shortlist. Returns the rows that remain unproven."""
     n_queries, d = queries.shape
     codes, squares, errors = _encode(queries, grid.centre, -grid.scale, n_jobs)
-    codes[:, -2:] = _NORM_BASE, 1
     stretch = grid.scale * (1 + (d + 4) * float(np.finfo(points.dtype).eps))
 
     def score_limits(reach: Array | float) -> Array:
@@ -84,7 +84,9 @@ def search_grid(
     scores = np.empty((n_queries, n_listed), np.float32)
     listed = np.empty((n_queries, n_listed), np.intp)
     pairs, limits = codes.view(np.int32), score_limits(radius)
-    search_all(_SCORE, grid.panels, len(points), pairs, limits, scores, listed, n_jobs)
+    search_all(
+        _SCORE, grid.panels, grid.half_squares, len(points), pairs, limits, scores, listed, n_jobs
+    )
 
     step = max(_VALUES_PER_TASK // (n_listed * d), 1)
     n_threads = thread_count(n_jobs)
@@ -102,9 +104,9 @@ def search_grid(
 def _encode(
     rows: Array, centre: Array, scale: float, n_jobs: int | None
 ) -> tuple[Array, Array, Array]:
-    """Grid coordinates with two to spare, their sums of squares, and how far each row moved."""
+    """An even number of grid coordinates, their sums of squares, and how far each row moved."""
     n, d = rows.shape
-    codes = np.zeros((n, d + d % 2 + 2), np.int16)
+    codes = np.zeros((n, d + d % 2), np.int16)
     squares, errors, step = np.empty(n, np.int64), np.empty(n), max(_VALUES_PER_TASK // d, 1)
     arguments = rows, centre, scale, step, codes, squares, errors
     run_tasks(_round_rows, -(-n // step), *arguments, n_jobs=n_jobs)

@@ -119,7 +119,6 @@ def _grow(task: int, thread: int, table: _Table, tree: Tree, span: int) -> None:
 @inlined
 def _split(table: _Table, start: int, middle: int, stop: int, spare: int) -> tuple[int, float]:
     columns = table.columns
-    d, size = columns.shape
     feature = _most_spread_feature(columns, start, min(stop, table.n_points))
     keys, like = columns[feature], zero_row(columns, LEAF)
     value, n_ties = _select(keys, start, stop, middle - start, table.spare_values, spare)
@@ -129,7 +128,7 @@ def _split(table: _Table, start: int, middle: int, stop: int, spare: int) -> tup
         while ties != 0 and n_ties > 0:
             bits, ties, n_ties = bits | (ties & -ties), ties & (ties - 1), n_ties - 1
         table.goes_left[i // LEAF] = bits
-    for column in range(d):
+    for column in range(len(columns)):
         _partition(columns[column], start, stop, table.goes_left, table.spare_values, spare)
     _partition(table.ids, start, stop, table.goes_left, table.spare_ids, spare)
     return feature, value

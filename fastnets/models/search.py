@@ -5,6 +5,7 @@ choice between them is free to depend on the work at hand.
 """
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +16,11 @@ from fastnets.kernels.grid_search import Grid, build_grid, search_grid
 from fastnets.kernels.tree_build import LEAF, Tree, build_tree
 from fastnets.kernels.tree_search import leaf_order, search_tree
 from fastnets.models.inputs import row_slices
+from fastnets.models.resources import refuse_oversized
 from fastnets.runtime import Array
+
+Found: TypeAlias = tuple[Array, Array]
+"""Distances and indices, one row for each query."""
 
 ALGORITHMS = "auto", "kd_tree", "brute"
 
@@ -51,13 +56,30 @@ class SearchIndex:
         if algorithm == "kd_tree" or (algorithm == "auto" and has_few_features):
             self._built_tree(n_jobs)
 
-    def query(
-        self, queries: Array, k: int, n_jobs: int | None, ordered: bool = True
-    ) -> tuple[Array, Array]:
+    def query(self, queries: Array, k: int, n_jobs: int | None, ordered: bool = True) -> Found:
         """Distances and indices of each query's k nearest points, by distance and then by index."""
         if k > len(self._points):
             raise ValueError(f"Cannot find {k} neighbours among {len(self._points)} points.")
-        return self._nearest(queries, k, math.inf, n_jobs)
+        found = empty_result(queries, k)
+        self.fill(queries, found, n_jobs)
+        return found
+
+    def fill(
+        self, queries: Array, found: Found, n_jobs: int | None, radius: float = math.inf
+    ) -> None:
+        """``query`` into given arrays. Points beyond the radius may be given as infinitely far."""
+        is_euclidean = self._metric is EUCLIDEAN
+        smallest = _smallest_squarable(queries.dtype) if is_euclidean else 0.0
+        self._search(self._metric, queries, max(radius, smallest) * (1 + 1e-6), found, n_jobs)
+        rows = out_of_range(self._points, queries, *found, smallest, n_jobs)
+        if len(rows) and is_euclidean:
+            strays = queries[rows]
+            again = empty_result(strays, found[0].shape[1])
+            self._search(WIDE_RANGE_EUCLIDEAN, strays, radius, again, n_jobs)
+            found[0][rows], found[1][rows] = again
+            rows = out_of_range(self._points, strays, *again, 0.0, n_jobs)
+        if len(rows):
+            raise ValueError(f"Some distances are too large for {queries.dtype}. Rescale the data.")
 
     def query_radius(
         self, queries: Array, radius: float, n_jobs: int | None
@@ -65,22 +87,37 @@ class SearchIndex:
         """Offsets, distances and indices, in CSR form, of the points up to the radius, in order."""
         k = 16
         if len(queries) > 8 * _TRIAL_QUERIES:
-            offsets = self.query_radius(_sample(queries, _TRIAL_QUERIES), radius, n_jobs)[0]
-            k = int(1.5 * np.median(np.diff(offsets))) + 8
+            trials = _sample(queries, _TRIAL_QUERIES)
+            counts = np.diff(
+                self._within(trials, radius, k, len(queries) // len(trials), n_jobs)[0]
+            )
+            _refuse_too_many(int(counts.mean() * len(queries)))
+            k = int(1.5 * np.median(counts)) + 8
+        return self._within(queries, radius, k, 1, n_jobs)
+
+    def _within(
+        self, queries: Array, radius: float, k: int, n_alike: int, n_jobs: int | None
+    ) -> tuple[Array, Array, Array]:
+        """Asks for k neighbours, and for more where even the last is within the radius.
+
+        Each query stands for ``n_alike``, so that a trial refuses too large a job early.
+        """
         counts, parts = np.zeros(len(queries), np.intp), []
         pending = np.arange(len(queries))
-        # Asks for k neighbours, and for more where even the last is within the radius.
         while len(pending):
             k, is_full = min(k, len(self._points)), np.zeros(len(pending), bool)
             for block in row_slices(len(pending), 8 * k):
                 rows = pending[block]
-                distances, indices = self._nearest(queries[rows], k, radius, n_jobs)
+                distances, indices = empty_result(some := queries[rows], k)
+                self.fill(some, (distances, indices), n_jobs, radius)
                 is_inside = distances <= np.float64(radius)
                 is_full[block] = is_inside[:, -1] & (k < len(self._points))
                 is_inside[is_full[block]] = False
                 counts[rows] = found = np.count_nonzero(is_inside, axis=1)
                 parts.append((rows, found, distances[is_inside], indices[is_inside]))
-            pending, k = pending[is_full], 6 * k
+            pending = pending[is_full]
+            _refuse_too_many(k * len(pending) * n_alike)
+            k *= 6
         offsets = np.concatenate([[0], np.cumsum(counts)])
         distances, indices = np.empty(offsets[-1], queries.dtype), np.empty(offsets[-1], np.intp)
         while parts:
@@ -95,34 +132,16 @@ class SearchIndex:
             return np.arange(len(queries))
         return leaf_order(self._built_tree(n_jobs), queries, n_jobs)
 
-    def _nearest(
-        self, queries: Array, k: int, radius: float, n_jobs: int | None
-    ) -> tuple[Array, Array]:
-        """The k nearest points. Those beyond the radius may be left out, as infinitely far."""
-        is_euclidean = self._metric is EUCLIDEAN
-        smallest = _smallest_squarable(queries.dtype) if is_euclidean else 0.0
-        reach = max(radius, smallest) * (1 + 1e-6)
-        found = self._search(self._metric, queries, k, reach, n_jobs)
-        rows = out_of_range(self._points, queries, *found, smallest, n_jobs)
-        if len(rows) and is_euclidean:
-            again = self._search(WIDE_RANGE_EUCLIDEAN, queries[rows], k, radius, n_jobs)
-            found[0][rows], found[1][rows] = again
-            rows = out_of_range(self._points, queries[rows], *again, 0.0, n_jobs)
-        if len(rows):
-            raise ValueError(f"Some distances are too large for {queries.dtype}. Rescale the data.")
-        return found
-
     def _search(
-        self, metric: Metric, queries: Array, k: int, radius: float, n_jobs: int | None
-    ) -> tuple[Array, Array]:
-        found = _empty_result(queries, k)
+        self, metric: Metric, queries: Array, radius: float, found: Found, n_jobs: int | None
+    ) -> None:
+        k = found[0].shape[1]
         if len(queries) and self._prefers_tree(metric, queries, k, n_jobs):
             limit = _total_at(metric, radius)
             search_tree(metric, self._built_tree(n_jobs), queries, limit, *found, n_jobs)
         elif len(queries):
             shortlists = _shortlist_lengths(metric, self._points, k)
             self._scan(metric, queries, radius, shortlists, found, n_jobs)
-        return found
 
     def _scan(
         self,
@@ -130,7 +149,7 @@ class SearchIndex:
         queries: Array,
         radius: float,
         shortlists: list[int],
-        found: tuple[Array, Array],
+        found: Found,
         n_jobs: int | None,
     ) -> None:
         """Tries each length of shortlist on the queries still unproven, and then direct sums."""
@@ -140,7 +159,7 @@ class SearchIndex:
                 self._panels = pack_panels(points, n_jobs)
             with np.errstate(over="ignore"):
                 limits = np.full(len(queries), _total_at(metric, radius), queries.dtype)
-            search_all(metric, self._panels, len(points), queries, limits, *found, n_jobs)
+            search_all(metric, self._panels, None, len(points), queries, limits, *found, n_jobs)
             return
         self._grid = grid = self._grid or build_grid(points, n_jobs)
         unproven = []
@@ -148,7 +167,7 @@ class SearchIndex:
             arguments = queries[rows], radius, shortlists[0], distances[rows], indices[rows]
             unproven.append(rows.start + search_grid(grid, points, *arguments, n_jobs))
         if len(left := np.concatenate(unproven)):
-            again = _empty_result(queries[left], distances.shape[1])
+            again = empty_result(queries[left], distances.shape[1])
             self._scan(metric, queries[left], radius, shortlists[1:], again, n_jobs)
             distances[left], indices[left] = again
 
@@ -180,17 +199,22 @@ class SearchIndex:
         trials = _sample(
             queries if len(queries) >= _TRIAL_QUERIES else self._points, _TRIAL_QUERIES
         )
-        n_read = search_tree(metric, tree, trials, math.inf, *_empty_result(trials, k), n_jobs)
+        n_read = search_tree(metric, tree, trials, math.inf, *empty_result(trials, k), n_jobs)
         share = n_read / len(trials) / len(tree.leaves)
-        # A search that reads most of a small tree grows with the tree, and one that prunes does not.
+        # The more of a small tree a search reads, the faster its cost grows with the tree.
         return n_read / len(trials) * (len(self._points) / len(tree.ids)) ** (0.1 + 0.8 * share)
+
+
+def _refuse_too_many(n_neighbors: int) -> None:
+    work = f"A list of some {n_neighbors:,} neighbours"
+    refuse_oversized(48 * n_neighbors, work, "Use a smaller radius, or query in batches.")
 
 
 def _sample(rows: Array, size: int) -> Array:
     return rows[:: max(len(rows) // size, 1)].copy()
 
 
-def _empty_result(queries: Array, k: int) -> tuple[Array, Array]:
+def empty_result(queries: Array, k: int) -> Found:
     return np.empty((len(queries), k), queries.dtype), np.empty((len(queries), k), np.intp)
 
 

@@ -1,0 +1,288 @@
+"""Exact nearest neighbours, as a scikit-learn estimator."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_matrix
+
+from fastnets.models.base import Estimator
+from fastnets.models.inputs import (
+    check_choice,
+    check_integer,
+    check_real,
+    compute_dtype,
+    finite,
+    finite_blocks,
+)
+from fastnets.models.resources import refuse_oversized
+from fastnets.models.search import ALGORITHMS, SearchIndex, empty_result
+from fastnets.models.search_space import SearchSpace
+from fastnets.models.state import all_or_nothing
+from fastnets.runtime import Array, thread_count
+
+_GRAPH_MODES = "connectivity", "distance"
+
+
+class NeighborsEstimator(Estimator):
+    """Stores the rows of a fit, and finds the k nearest of them."""
+
+    n_neighbors: int
+    algorithm: str
+    metric: str
+    norm: ArrayLike | None
+    n_jobs: int | None
+
+    def _store(self, X: Array) -> None:
+        check_integer(self.n_neighbors, "n_neighbors")
+        check_choice(self.algorithm, "algorithm", ALGORITHMS)
+        thread_count(self.n_jobs)
+        points = finite(X, "X", compute_dtype(X))
+        self.points_ = points.copy() if np.may_share_memory(points, X) else points
+        self.n_samples_fit_ = len(points)
+        self.space_ = SearchSpace.of(self.metric, self.norm, points)
+        self._index(points.dtype)
+
+    @cached_property
+    def _indexes(self) -> dict[np.dtype[Any], SearchIndex]:
+        return {}
+
+    def _index(self, dtype: np.dtype[Any]) -> SearchIndex:
+        """Queries in float64 search a float64 copy of a float32 fit, so that neither is rounded."""
+        if dtype not in self._indexes:
+            points = self.space_.place(self.points_.astype(dtype, copy=False), False, self.n_jobs)
+            metric = self.space_.metric
+            self._indexes[dtype] = SearchIndex(points, self.algorithm, metric, self.n_jobs)
+        return self._indexes[dtype]
+
+    def _check_queries(self, X: ArrayLike | None) -> tuple[Array, np.dtype[Any]]:
+        """The queries, which are the fitted rows if X is None, and the dtype of the search."""
+        self._check_fitted()
+        queries = self.points_ if X is None else self._check_X(X)
+        return queries, compute_dtype(self.points_, queries)
+
+    def _check_k(self, n_neighbors: int | None, leaves_self_out: bool) -> int:
+        k = check_integer(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        if k > self.n_samples_fit_ - leaves_self_out:
+            others = ", and a row is not its own neighbour" if leaves_self_out else ""
+            raise ValueError(
+                f"n_neighbors = {k} is too many: the fit had n_samples = {self.n_samples_fit_}"
+                f"{others}."
+            )
+        return k
+
+    def _find(self, block: Array, own_rows: Array | None, found: tuple[Array, Array]) -> None:
+        """Fills in the distances and indices of finite queries, leaving out ``own_rows``."""
+        k, space = found[0].shape[1], self.space_
+        every = found if own_rows is None else empty_result(block, k + 1)
+        self._index(block.dtype).fill(space.place(block, True, self.n_jobs), every, self.n_jobs)
+        space.convert(every[0])
+        if own_rows is not None:
+            # A row with many copies need not be among its own nearest; then the last one goes.
+            is_after_own = np.logical_or.accumulate(every[1][:, :k] == own_rows[:, None], axis=1)
+            for kept, candidates in zip(found, every, strict=True):
+                kept[...] = np.where(is_after_own, candidates[:, 1:], candidates[:, :k])
+
+    def kneighbors(
+        self,
+        X: ArrayLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> Any:
+        """Find the nearest fitted rows, in order of distance and then of index.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            The queries. By default they are the fitted rows, and none is its own neighbour.
+        n_neighbors : int, optional
+            Overrides the model's.
+        return_distance : bool, default=True
+            Whether to return the distances as well as the indices.
+
+        Returns
+        -------
+        distances, indices : ndarray of shape (n_queries, n_neighbors)
+        """
+        queries, dtype = self._check_queries(X)
+        shape = len(queries), self._check_k(n_neighbors, X is None)
+        work = f"A table of {shape[0]:,} × {shape[1]:,} neighbours"
+        refuse_oversized(shape[0] * shape[1] * (8 + dtype.itemsize), work, "Query in batches.")
+        distances, indices = np.empty(shape, dtype), np.empty(shape, np.intp)
+        for rows, block in finite_blocks(queries, "X", dtype):
+            own_rows = np.arange(rows.start, rows.stop) if X is None else None
+            self._find(block, own_rows, (distances[rows], indices[rows]))
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self,
+        X: ArrayLike | None = None,
+        n_neighbors: int | None = None,
+        mode: str = "connectivity",
+    ) -> csr_matrix:
+        """The result of ``kneighbors`` as a sparse matrix.
+
+        Parameters
+        ----------
+        X, n_neighbors
+            As in ``kneighbors``.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1 or its length. A length of 0 is stored explicitly.
+
+        Returns
+        -------
+        csr_matrix of shape (n_queries, n_samples_fit)
+        """
+        check_choice(mode, "mode", _GRAPH_MODES)
+        distances, indices = self.kneighbors(X, n_neighbors)
+        offsets = np.arange(len(indices) + 1) * indices.shape[1]
+        return self._graph(offsets, distances.ravel(), indices.ravel(), mode)
+
+    def _graph(self, offsets: Array, distances: Array, indices: Array, mode: str) -> csr_matrix:
+        values = distances if mode == "distance" else np.ones_like(distances)
+        return csr_matrix((values, indices, offsets), (len(offsets) - 1, self.n_samples_fit_))
+
+
+class NearestNeighbors(NeighborsEstimator):
+    """Exact search for the k nearest rows, or for all within a radius. Ties go to the lower index.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The default k of ``kneighbors``.
+    radius : float, default=1.0
+        The default radius of ``radius_neighbors``.
+    algorithm : {"auto", "kd_tree", "brute"}, default="auto"
+        All give the same answer. "auto" tries a few queries on a small tree before it chooses.
+    metric : {"euclidean", "manhattan", "chebyshev", "cosine"}, default="euclidean"
+        "l2", "l1" and "cityblock" are other names for the first two. The cosine distance is
+        1 − cos θ, and is 1 between a row of zeros and any row.
+    norm : array-like of shape (n_components, n_features), optional
+        A matrix C. The metric is applied to Cx in place of x.
+    n_jobs : int, optional
+        The number of threads. None or -1 uses every core.
+
+    Attributes
+    ----------
+    points_ : ndarray of shape (n_samples_fit, n_features)
+        A copy of the fitted rows.
+    n_samples_fit_ : int
+        Their number.
+
+    Examples
+    --------
+    >>> NearestNeighbors(2).fit([[0.0], [1.0], [3.0]]).kneighbors([[2.5]])
+    (array([[0.5, 1.5]]), array([[2, 1]]))
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        metric: str = "euclidean",
+        norm: ArrayLike | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.metric = metric
+        self.norm = norm
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Store and index the rows to be searched.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+        y : ignored
+            Present for pipelines.
+        """
+        check_real(self.radius, "radius", "[0, inf]")
+        self._store(self._start_fit(X))
+        return self
+
+    def radius_neighbors(
+        self,
+        X: ArrayLike | None = None,
+        radius: float | None = None,
+        return_distance: bool = True,
+        sort_results: bool = True,
+    ) -> Any:
+        """Find the fitted rows within a radius, the boundary included.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            The queries. By default they are the fitted rows, and none is its own neighbour.
+        radius : float, optional
+            Overrides the model's.
+        return_distance : bool, default=True
+            Whether to return the distances as well as the indices.
+        sort_results : bool, default=True
+            Whether neighbours are in order of distance. Otherwise they are in order of index.
+
+        Returns
+        -------
+        distances, indices : ndarray of shape (n_queries,)
+            Object arrays, which hold one array for each query.
+        """
+        graph = self.radius_neighbors_graph(X, radius, "distance", sort_results)
+        indices = _split_rows(graph.indices.astype(np.intp, copy=False), graph.indptr)
+        return (_split_rows(graph.data, graph.indptr), indices) if return_distance else indices
+
+    def radius_neighbors_graph(
+        self,
+        X: ArrayLike | None = None,
+        radius: float | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = True,
+    ) -> csr_matrix:
+        """The result of ``radius_neighbors`` as a sparse matrix.
+
+        Parameters
+        ----------
+        X, radius, sort_results
+            As in ``radius_neighbors``.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1 or its length. A length of 0 is stored explicitly.
+
+        Returns
+        -------
+        csr_matrix of shape (n_queries, n_samples_fit)
+        """
+        check_choice(mode, "mode", _GRAPH_MODES)
+        radius = check_real(self.radius if radius is None else radius, "radius", "[0, inf]")
+        parts = zip(*self._within(X, radius), strict=True)
+        counts, distances, indices = map(np.concatenate, parts)
+        graph = self._graph(np.concatenate([[0], np.cumsum(counts)]), distances, indices, mode)
+        if not sort_results:
+            graph.sort_indices()
+        return graph
+
+    def _within(self, X: ArrayLike | None, radius: float) -> Iterator[tuple[Array, Array, Array]]:
+        """Each query's number of neighbours, and their distances and indices, block by block."""
+        queries, dtype = self._check_queries(X)
+        space, index = self.space_, self._index(dtype)
+        for rows, block in finite_blocks(queries, "X", dtype):
+            placed, reach = space.place(block, True, self.n_jobs), space.search_radius(radius)
+            offsets, distances, indices = index.query_radius(placed, reach, self.n_jobs)
+            owners = np.repeat(np.arange(len(block)), np.diff(offsets))
+            space.convert(distances)
+            is_kept = distances <= np.float64(radius)
+            if X is None:
+                is_kept &= indices != owners + rows.start
+            counts = np.bincount(owners[is_kept], minlength=len(block))
+            yield counts, distances[is_kept], indices[is_kept]
+
+
+def _split_rows(values: Array, offsets: Array) -> Array:
+    ends = offsets.tolist()
+    return np.fromiter(map(values.__getitem__, map(slice, ends, ends[1:])), object, len(ends) - 1)

@@ -1,0 +1,24 @@
+"""Nearest neighbours from the whole table of distances. One twin serves every search."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
+
+
+def distances(points: NDArray, queries: NDArray, metric: str = "euclidean") -> NDArray:
+    """From each query to each point, in float64."""
+    points, queries = points.astype(np.float64), queries.astype(np.float64)
+    if metric == "cosine":
+        lengths = np.outer(np.linalg.norm(queries, axis=1), np.linalg.norm(points, axis=1))
+        return 1 - queries @ points.T / np.where(lengths > 0, lengths, 1)
+    return np.array([np.linalg.norm(points - query, _POWERS[metric], axis=1) for query in queries])
+
+
+def kneighbors(
+    points: NDArray, queries: NDArray, k: int, metric: str = "euclidean"
+) -> tuple[NDArray, NDArray]:
+    """The distances and indices of the k nearest points. Ties go to the lower index."""
+    table = distances(points, queries, metric)
+    indices = np.argsort(table, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(table, indices, axis=1), indices
