@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastnets.models.rbf_features import RBFFeatures as RBFFeatures
+    from fastnets.models.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
+    from fastnets.models.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
     from fastnets.models.descent import DivergenceError as DivergenceError
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
     from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
@@ -23,6 +26,9 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
+    "RBFFeatures": "models.rbf_features",
+    "RBFNetworkClassifier": "models.rbf_network",
+    "RBFNetworkRegressor": "models.rbf_network",
     "DivergenceError": "models.descent",
     "KNeighborsClassifier": "models.neighbor_averages",
     "KNeighborsRegressor": "models.neighbor_averages",

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastnets.models.base import as_labels, as_targets, require_targets
+from fastnets.models.examples import Targets, for_random_access
 from fastnets.runtime import Array
 
 
@@ -48,6 +49,38 @@ class Classes:
                 "sum to 1. Multioutput multiclass targets are not supported."
             )
         return table
+
+    def targets(self, y: Any, n_rows: int, name: str) -> Targets:
+        """A column for each class."""
+        if self.form != "labels":
+            return Targets(for_random_access(self.table(y, n_rows, name)))
+        return Targets(np.eye(len(self.names), dtype=np.float32), self.numbers(y, n_rows, name))
+
+    def confirm(self, classes: Any) -> None:
+        """Refuses a list of classes that is not the first one."""
+        is_new = classes is not None and not np.array_equal(np.unique(classes), self.names)
+        if is_new and self.form == "labels":
+            raise ValueError(f"classes is {classes}, but was {self.names} in the first call.")
+
+    def probabilities(self, outputs: Array) -> Array:
+        """From outputs that were fitted by squared error: clipped at 0, and normalised."""
+        if self.form == "multilabel":
+            return outputs.clip(np.finfo(outputs.dtype).tiny, 1 - np.finfo(outputs.dtype).epsneg)
+        shares = outputs.clip(0)
+        # Where no output is positive, the largest still wins.
+        is_empty = ~shares.any(axis=1)
+        shares[is_empty, outputs[is_empty].argmax(axis=1)] = 1
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def probability_slopes(self, outputs: Array, slopes: Array) -> Array:
+        """The derivatives of ``probabilities``, from the outputs' own along a last axis."""
+        outputs = outputs[:, :, None]
+        if self.form == "multilabel":
+            return slopes * ((outputs > 0) & (outputs < 1))
+        slopes, shares = slopes * (outputs > 0), outputs.clip(0)
+        total = shares.sum(axis=1, keepdims=True)
+        total[total == 0] = 1
+        return (slopes - shares / total * slopes.sum(axis=1, keepdims=True)) / total
 
     def weights(self, class_weight: Any, numbers: Array, sample_weight: Array | None) -> Array:
         """One weight for each row. A class that no row has does not count towards "balanced"."""

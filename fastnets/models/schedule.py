@@ -70,7 +70,7 @@ def _step_of(model: Any, dtype: np.dtype[Any]) -> Step:
     beta_2 = check_real(model.beta_2, "beta_2", "[0, 1)")
     epsilon = check_real(model.epsilon, "epsilon", "(0, inf)")
     tiny = float(np.finfo(dtype).smallest_normal / np.finfo(dtype).eps)
-    if model.solver == "adam":
+    if model.solver != "sgd":
         return Step(ADAM, momentum=beta_1, beta_2=beta_2, epsilon=epsilon, tiny=tiny)
     kind = PLAIN if momentum == 0 else NESTEROV if model.nesterovs_momentum else MOMENTUM
     return Step(kind, momentum=momentum, tiny=tiny)

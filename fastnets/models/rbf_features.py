@@ -1,0 +1,87 @@
+"""The hidden layer of an RBF network, as a transformer."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from fastnets.kernels.examples import Order
+from fastnets.models.base import seed_from
+from fastnets.models.examples import Examples, Targets
+from fastnets.models.inputs import as_sample_weight, compute_dtype
+from fastnets.models.rbf_placement import HasHiddenLayer, sample_of
+from fastnets.models.rbf_tuning import local_sigma
+from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.state import all_or_nothing
+from fastnets.runtime import Array
+
+_AUTOMATIC_CENTERS = 100
+
+
+class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasHiddenLayer):
+    """Maps a row x to the values φ(‖x − tⱼ‖) of radial units, which are placed without targets.
+
+    Parameters
+    ----------
+    n_centers : int or "auto", default="auto"
+        "auto" is 100. There are never more centres than distinct rows.
+    sigma : float, "auto" or "dmax", default="auto"
+        "auto" is the typical distance from a row to its second nearest centre.
+    covariance : {"spherical", "diagonal", "full"}, default="spherical"
+        Unless spherical, each unit has the proportions of the rows nearest to it.
+    centers, kernel, standardize, random_state, n_jobs
+        As for ``RBFNetworkRegressor``.
+
+    Attributes
+    ----------
+    centers_, sigmas_, precisions_, n_centers_
+        As for ``RBFNetworkRegressor``.
+    """
+
+    def __init__(
+        self,
+        n_centers: int | str = "auto",
+        *,
+        centers: ArrayLike | str = "kmeans",
+        kernel: str = "gaussian",
+        sigma: float | str = "auto",
+        covariance: str = "spherical",
+        standardize: bool | str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._remember(locals())
+
+    @all_or_nothing
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Places the units. y is ignored."""
+        self._check_layer_parameters()
+        X = self._start_fit(X)
+        weights, seed = as_sample_weight(sample_weight, len(X)), seed_from(self.random_state)
+        moments = Moments.of(X, "X", weights, self.n_jobs)
+        scaling, no_targets = self._x_scaling(moments), Targets(np.broadcast_to(0.0, (len(X), 1)))
+        units = scaling, Scaling.identity(1), compute_dtype(X)
+        order, mean_weight = Order(len(X), seed=seed), moments.weight / len(X)
+        examples = Examples(X, no_targets, weights, *units, self.n_jobs, order, mean_weight)
+        count = self._count_centers(len(X), _AUTOMATIC_CENTERS)
+        sample = sample_of(examples, count)
+        layer = self._place(count, sample, scaling, seed, fits_shapes=True)
+        sigma = self._given_sigma(layer) or local_sigma(layer, sample.X, self.n_jobs)
+        self._publish_layer(layer.widened(sigma), None, scaling)
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        """The units' values, of shape (n_samples, n_centers_)."""
+        X = self._check_X(X)
+        return self._map_rows(lambda net, rows: net.design(rows, self.n_jobs), X, (self.n_centers_,))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_centers_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

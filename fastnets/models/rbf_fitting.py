@@ -1,0 +1,301 @@
+"""How RBF networks are fitted: by a linear solve, on the shared training loop, or by both."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
+from tqdm.auto import tqdm
+
+from fastnets.kernels import rbf_training
+from fastnets.kernels.examples import Chunk
+from fastnets.kernels.optimizer import PARAMETERS
+from fastnets.kernels.rbf_network import positions, steps_per_row
+from fastnets.models.descent import Descent
+from fastnets.models.examples import Examples
+from fastnets.models.inputs import check_choice, check_real
+from fastnets.models.iterative import Callback, Iterative
+from fastnets.models.progress import Progress
+from fastnets.models.rbf_layer import HiddenLayer
+from fastnets.models.rbf_placement import HasHiddenLayer, sample_of
+from fastnets.models.rbf_solvers import LinearProblem, Solution
+from fastnets.models.rbf_statistics import block_rows
+from fastnets.models.rbf_tuning import local_sigma, tuned_sigma
+from fastnets.models.resources import refuse_oversized
+from fastnets.models.ridge_path import check_alpha
+from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.schedule import value_at
+from fastnets.models.state import all_or_nothing
+from fastnets.models.training import Learner, Trainer
+from fastnets.models.units import scale_only
+from fastnets.runtime import Array
+
+_LINEAR, _GRADIENT = ("direct", "svd", "cg"), ("sgd", "adam")
+_MOST_DIRECT_CENTERS, _SQUARE_MATRICES_HELD = 3000, 8
+_SCORED_ROWS_IN_HYBRID = 2048
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Of the network as training began. Automatic rates follow from them."""
+
+    sigma: float
+    energy: float
+    """The mean of ‖φ‖² over rows."""
+
+
+def can_step(model: "RBFNetworkFitting") -> bool:
+    return model.solver in ("auto", *_GRADIENT)
+
+
+class RBFNetworkFitting(HasHiddenLayer, Iterative):
+    fit_intercept: bool
+
+    _sizes_: Sizes
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Fits the network.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            May be a memory map of any numeric dtype.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), optional
+        X_val, y_val : array-like, optional
+            Rows for ``validation_curve_``, early stopping and ``alpha="validation"``.
+        callback : callable, optional
+            Gets the model after each epoch, or after a linear solve. A true result ends training.
+
+        Returns
+        -------
+        self
+        """
+        examples = self._start(X, y, sample_weight, partial=False)
+        validation = self._read_validation(examples, X_val, y_val)
+        if self.solver_ in _LINEAR:
+            self._solve(examples, validation)
+            if callback is not None:
+                callback(self)
+            return self
+        self._train(examples, validation, callback)
+        if self.solver_ == "hybrid":
+            self._publish(self._with_solved_output(self._progress_.chosen, examples))
+        return self
+
+    @available_if(can_step)
+    @all_or_nothing
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """One epoch over these rows, by Adam unless ``solver="sgd"``.
+
+        The first call places the centres, unless ``fit`` has. The arguments are those of ``fit``.
+        """
+        return self._train(self._start(X, y, sample_weight, partial=True), partial=True)
+
+    def _start(self, X: Any, y: Any, sample_weight: ArrayLike | None, partial: bool) -> Examples:
+        self._check_layer_parameters()
+        check_choice(self.solver, "solver", ("auto", *_LINEAR, *_GRADIENT, "hybrid"))
+        check_choice(self.fit_intercept, "fit_intercept", (True, False))
+        examples = self._read(X, y, sample_weight, partial)
+        count = self.n_centers if isinstance(self.centers, str) else len(self.centers)
+        structure = {"kernel": self.kernel, "covariance": self.covariance, "n_centers": count}
+        if structure != (before := vars(self).setdefault("_structure_", structure)):
+            raise ValueError(f"Cannot go on from a network with {before}; fit a clone instead.")
+        self.solver_ = self.solver
+        if self.solver == "auto":
+            is_round = self.covariance == "spherical"
+            self.solver_ = "adam" if partial else "direct" if is_round else "hybrid"
+        return examples
+
+    def _y_scaling(self, moments: Moments) -> Scaling:
+        if not self.standardize:
+            return Scaling.identity(len(moments.mean))
+        return Scaling.standard(moments) if self.fit_intercept else scale_only(moments)
+
+    def _alpha(self) -> Any:
+        if not isinstance(self.alpha, str):
+            return self.alpha if self.solver_ in _GRADIENT else check_real(self.alpha, "alpha")
+        if self.alpha == "auto":
+            return 0.0 if self.solver_ in ("svd", *_GRADIENT) else "loo"
+        if self.solver_ in _GRADIENT:
+            raise ValueError(
+                f"alpha={self.alpha!r} needs a linear solve, but solver is {self.solver_!r}. "
+                "Give a number, or use solver='hybrid'."
+            )
+        return check_alpha(self.alpha)
+
+    def _layer_and_sample(self, examples: Examples) -> tuple[HiddenLayer, Chunk]:
+        if "_layer_" in vars(self):
+            return self._layer_, sample_of(examples, len(self._layer_))
+        n, is_linear = len(examples.X), self.solver_ in _LINEAR
+        if is_linear and self._alpha() != 0:
+            automatic = min(math.ceil(16 * n**0.5), 1000)
+        else:
+            automatic = min(math.ceil(2 * n**0.5), 1000 if is_linear else 256)
+        count = self._count_centers(n, automatic)
+        if self.solver_ not in _GRADIENT:
+            refuse_oversized(
+                8 * _SQUARE_MATRICES_HELD * count**2,
+                f"A linear solve for {count:,} centres",
+                "Use fewer centres, or solver='adam'.",
+            )
+        sample = sample_of(examples, count)
+        layer = self._place(count, sample, examples.x_scaling, self._seed_, is_linear)
+        sigma = self._given_sigma(layer)
+        if sigma is None and is_linear:
+            alpha = self._problem(layer, sample, examples).alpha
+            sigma = tuned_sigma(layer, sample, alpha, self.fit_intercept, self.n_jobs)
+        return layer.widened(sigma or local_sigma(layer, sample.X, self.n_jobs)), sample
+
+    # Linear solves
+
+    def _problem(self, layer: HiddenLayer, sample: Chunk, examples: Examples) -> LinearProblem:
+        """The examples' weights have mean 1, so alpha shrinks with them."""
+        alpha = self._alpha()
+        return LinearProblem(
+            layer,
+            alpha if isinstance(alpha, str) else alpha / examples.mean_weight,
+            self.fit_intercept,
+            sample,
+            self.n_jobs,
+            check_real(self.validation_fraction, "validation_fraction", "(0, 1)"),
+            uses_svd=self.solver_ == "svd",
+            is_ridge=self.solver_ == "hybrid",
+        )
+
+    def _solve(self, examples: Examples, validation: Examples | None) -> None:
+        problem = self._problem(*self._layer_and_sample(examples), examples)
+        held = None if validation is None else validation.sample(len(problem.sample.X) + _SCORED_ROWS_IN_HYBRID)
+        if held is not None:
+            problem = replace(problem, validation=held)
+        (m, d), n = problem.layer.centers.shape, len(examples)
+        # Some thirty passes against the one that forms GᵀG. Each feature and target adds to a pass.
+        cg_pays = m > _MOST_DIRECT_CENTERS + 100 * (d + examples.y.table.shape[1]) and n > 20 * m
+        if self.solver == "auto" and cg_pays:
+            self.solver_ = "cg"
+        if self.solver_ == "cg":
+            in_float64 = replace(examples, dtype=np.dtype(np.float64))
+            solution = problem.solve_by_cg(lambda: in_float64.chunks(2**20 // d + 1), n, self.verbose)
+        else:
+            solution = problem.solve(problem.statistics(self._chunks(examples, problem.layer, self.verbose)))
+        self._keep_solution(problem.layer, solution, examples)
+        if validation is not None:
+            trainer = Trainer(self._learner(examples, 2), examples)
+            self.validation_curve_ = [trainer.loss(self._progress_.last, validation)]
+
+    def _chunks(self, examples: Examples, layer: HiddenLayer, verbose: bool = False) -> Iterator[Chunk]:
+        with tqdm(total=len(examples), unit="row", disable=not verbose) as bar:
+            for chunk in examples.chunks(block_rows(layer)):
+                yield chunk
+                bar.update(len(chunk.X))
+
+    def _keep_solution(self, layer: HiddenLayer, solution: Solution, examples: Examples) -> None:
+        """Also as the point from which ``partial_fit`` or a warm start would go on."""
+        self._layer_ = layer
+        vars(self).pop("_sizes_", None)
+        self._keep(Progress.start(layer.flat(solution.output).astype(examples.dtype), self.solver_))
+        self._publish_network(layer, solution.output)
+        self._keep_alpha(solution, examples)
+        self.n_iter_ = solution.n_steps
+
+    def _keep_alpha(self, solution: Solution, examples: Examples) -> None:
+        is_chosen = len(solution.alphas) > 0
+        self.alpha_ = solution.alpha * examples.mean_weight if is_chosen else self._alpha()
+        self.alphas_, self.alpha_errors_ = solution.alphas * examples.mean_weight, solution.errors
+
+    def _with_solved_output(self, parameters: Array, examples: Examples) -> Array:
+        layer, _ = self._layer_.unflat(parameters)
+        problem = self._problem(layer, examples.sample(_SCORED_ROWS_IN_HYBRID), examples)
+        solution = problem.solve(problem.statistics(self._chunks(examples, layer)))
+        self._keep_alpha(solution, examples)
+        return layer.flat(solution.output).astype(examples.dtype)
+
+    # The training loop's hooks
+
+    def _initial_parameters(self, examples: Examples) -> Array:
+        self._layer_, _ = self._layer_and_sample(examples)
+        self._layer_ = replace(self._layer_, shapes=self._layer_.shapes.astype(examples.dtype))
+        self._input_scaling_ = examples.x_scaling
+        return self._layer_.flat(np.zeros((len(self._layer_) + 1, examples.y.table.shape[1])))
+
+    def _before_epoch(self, descent: Descent) -> None:
+        if self.solver_ == "hybrid":
+            state = descent.progress.state.copy()
+            state[PARAMETERS] = self._with_solved_output(state[PARAMETERS], descent.trainer.examples)
+            descent.progress = replace(descent.progress, state=state)
+            descent.trainer.restore(state, descent.progress.steps)
+
+    def _alpha_at(self, epoch: int) -> float:
+        if self.solver_ != "hybrid":
+            self.alpha_ = value_at(self._alpha(), epoch, "alpha")
+        return self.alpha_
+
+    def _learner(self, examples: Examples, batch_size: int) -> Learner:
+        dtype, layer = examples.dtype, self._layer_
+        network = layer.packed(dtype, np.zeros((len(layer) + 1, examples.y.table.shape[1]))).network
+        weights, centers, shapes = self._rates(examples, batch_size)
+        rates = rbf_training.Rates(weights, centers, shapes, weights * self.fit_intercept)
+        layout, places = network.layout, positions(network.layout, dtype)
+        is_per_sample = batch_size == 1 and layer.covariance == "spherical"
+        return Learner(
+            rbf_training.Trainable(network, rates, steps_per_row(layout)),
+            rbf_training.train_batches,
+            rbf_training.train_samples if is_per_sample else None,
+            places,
+            layout.size,
+            rbf_training.scratch_size(layout, dtype),
+            steps_per_row(layout),
+            places < layout.centers_at,
+        )
+
+    def _rate(self, examples: Examples, batch_size: int) -> float:
+        return 1.0  # The learner has the three rates.
+
+    def _rates(self, examples: Examples, batch_size: int) -> tuple[float, ...]:
+        """For the weights, the centres and the shapes."""
+        name, given = "learning_rate_init", self.learning_rate_init
+        if self._rate_is_automatic():
+            return self._automatic_rates(examples, batch_size)
+        if np.ndim(given) == 0:
+            return (check_real(given, name, "(0, inf)"),) * 3
+        if np.shape(given) != (3,):
+            raise ValueError(f"{name} must be 'auto', a number or three numbers, got {given!r}.")
+        return tuple(check_real(rate, name) for rate in given)
+
+    def _automatic_rates(self, examples: Examples, batch_size: int) -> tuple[float, ...]:
+        layer = self._layer_
+        if "_sizes_" not in vars(self):
+            values = layer.packed(examples.dtype).design(examples.sample().X, self.n_jobs)
+            energy = np.sum(np.square(values, dtype=np.float64)) / len(values)
+            self._sizes_ = Sizes(float(np.median(layer.sigmas())), float(energy))
+        sigma, energy = self._sizes_.sigma, self._sizes_.energy
+        shape = sigma if layer.covariance == "spherical" else 1 / sigma
+        if self.solver_ == "sgd":
+            # The energy bounds the loss's curvature in the weights, so a pace of 1 is stable.
+            pace = min(0.3 * (1 - self.momentum) * batch_size**0.75, 1)
+            return pace / (1 + energy), 0.3 * pace * sigma**2, 0.1 * pace * shape**2
+        pace = 0.0015 * min(batch_size, 256) ** 0.5
+        weights = pace * (0.1 if self.solver_ == "hybrid" else 2) / max(energy / len(layer), 1) ** 0.5
+        return weights, pace * sigma, pace * shape / 2
+
+    def _publish(self, parameters: Array) -> None:
+        self._publish_network(*self._layer_.unflat(parameters))
+
+    def _publish_network(self, layer: HiddenLayer, output: Array) -> None:
+        self._publish_layer(layer, output, self._x_units_.scaling)
+        scaling, shape = self._y_units_.scaling, vars(self).get("_target_shape_", (-1,))
+        self.coef_ = (output[:-1] * scaling.scale).T.reshape(*shape, len(layer))
+        self.intercept_ = scaling.undo(output[-1]).reshape(shape)[()]

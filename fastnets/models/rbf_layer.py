@@ -1,0 +1,130 @@
+"""An RBF network's numbers in standard units, and their packed form."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastnets.kernels import rbf_network as kernels
+from fastnets.kernels.examples import Chunk
+from fastnets.kernels.radial import RADIAL_FUNCTIONS
+from fastnets.kernels.rbf_shapes import SHAPES
+from fastnets.runtime import Array
+from fastnets.simd import aligned_zeros
+
+
+@dataclass(frozen=True)
+class HiddenLayer:
+    kernel: str
+    covariance: str
+    centers: Array
+    shapes: Array
+    """A row for each unit: σ, or the diagonal of C, or C's upper triangle."""
+
+    @classmethod
+    def round(cls, kernel: str, covariance: str, centers: Array, sigma: float = 1.0) -> Self:
+        """Units of one width, in every direction."""
+        m, d = centers.shape
+        if covariance == "full":
+            shape = np.equal(*np.triu_indices(d)) / sigma
+        else:
+            shape = np.full(d, 1 / sigma) if covariance == "diagonal" else np.array([sigma])
+        return cls(kernel, covariance, centers, np.tile(shape, (m, 1)))
+
+    def __len__(self) -> int:
+        return len(self.centers)
+
+    def first(self, count: int) -> Self:
+        return replace(self, centers=self.centers[:count], shapes=self.shapes[:count])
+
+    def widened(self, factor: float) -> Self:
+        is_round = self.covariance == "spherical"
+        return replace(self, shapes=self.shapes * factor if is_round else self.shapes / factor)
+
+    def metrics(self) -> Array:
+        """CᵀC, or only its diagonal unless the covariance is full. Round units have C = I."""
+        m, d = self.centers.shape
+        shapes = self.shapes.astype(np.float64)
+        if self.covariance != "full":
+            return shapes**2 if self.covariance == "diagonal" else np.ones((m, d))
+        factors = np.zeros((m, d, d))
+        factors[:, *np.triu_indices(d)] = shapes
+        return factors.mT @ factors
+
+    def sigmas(self) -> Array:
+        """One width for each unit, or its standard deviation along each feature."""
+        if self.covariance == "spherical":
+            return np.abs(self.shapes[:, 0], dtype=np.float64)
+        if self.covariance == "full":
+            return np.sqrt(np.linalg.pinv(self.metrics(), 0.0, True).diagonal(0, 1, 2))
+        with np.errstate(divide="ignore"):
+            return 1 / np.abs(self.shapes, dtype=np.float64)
+
+    def penalty(self, n_jobs: int | None) -> Array:
+        """G₀, the units' values at the centres, if that is a norm of the function; otherwise I."""
+        is_definite = RADIAL_FUNCTIONS[self.kernel].is_positive_definite(self.centers.shape[1])
+        if not (is_definite and (self.shapes == self.shapes[0]).all()):
+            return np.eye(len(self))
+        return self.packed(np.float64).design(self.centers.astype(np.float64), n_jobs)
+
+    def packed(self, dtype: DTypeLike, output: Array | None = None) -> "PackedNetwork":
+        """``output`` has a row of weights for each unit, and then the biases."""
+        output = np.zeros((len(self) + 1, 1)) if output is None else output
+        return PackedNetwork(self, output, np.dtype(dtype))
+
+    def flat(self, output: Array) -> Array:
+        """All parameters, in the order of ``kernels.rbf_network.positions``."""
+        parts = output[:-1], self.centers, self.shapes, output[-1]
+        return np.concatenate([part.ravel() for part in parts])
+
+    def unflat(self, parameters: Array) -> tuple[Self, Array]:
+        """The layer and the output weights that ``flat`` joined."""
+        m, sizes = len(self), [self.centers.size, self.shapes.size]
+        n_outputs = (len(parameters) - sum(sizes)) // (m + 1)
+        weights, centers, shapes, biases = np.split(parameters, np.cumsum([m * n_outputs, *sizes]))
+        layer = replace(self, centers=centers.reshape(m, -1), shapes=shapes.reshape(m, -1))
+        return layer, np.vstack([weights.reshape(m, -1), biases])
+
+
+class PackedNetwork:
+    """Inputs are in standard units, C-ordered, and of this network's dtype."""
+
+    def __init__(self, layer: HiddenLayer, output: Array, dtype: np.dtype) -> None:
+        sizes = *layer.centers.shape, output.shape[1], layer.shapes.shape[1]
+        layout = kernels.lay_out(*sizes, dtype)
+        self.layer, self.output = layer, output
+        self.network = kernels.Network(RADIAL_FUNCTIONS[layer.kernel], SHAPES[layer.covariance], layout)
+        self.state = aligned_zeros((1, layout.size), dtype)
+        with np.errstate(over="ignore"):
+            self.state[0, kernels.positions(layout, dtype)] = layer.flat(output)
+
+    def design(self, X: Array, n_jobs: int | None, out: Array | None = None) -> Array:
+        """The units' values, in the first columns of ``out``."""
+        out = np.empty((len(X), len(self.layer)), X.dtype) if out is None else out
+        kernels.fill_design(self.network.radial.value, self.network, self.state, X, out, n_jobs)
+        return out
+
+    def predict(self, X: Array, n_jobs: int | None) -> Array:
+        return kernels.predict(self.network, self.state, X, n_jobs)
+
+    def output_gradient(self, chunk: Chunk, n_jobs: int | None) -> Array:
+        """The gradient in ``output`` of the chunk's weighted sum of ½‖z − y‖²."""
+        X, y, weights, *_ = chunk
+        return np.vstack(kernels.weight_gradient(self.network, self.state, X, y, weights, n_jobs))
+
+    def input_gradient(self, X: Array, n_jobs: int | None) -> Array:
+        """Σⱼ 2 wⱼ slopeⱼ CⱼᵀCⱼ (x − tⱼ), of shape (rows, outputs, features)."""
+        slopes = np.empty((len(X), len(self.layer)))
+        kernels.fill_design(self.network.radial.slope, self.network, self.state, X, slopes, n_jobs)
+        metrics = self.layer.metrics()
+        anchors, parts = _times(metrics, self.layer.centers), []
+        for weights in self.output[:-1].T:
+            pulls = slopes * (2 * weights)
+            parts.append(_times(np.tensordot(pulls, metrics, 1), X) - pulls @ anchors)
+        return np.stack(parts, axis=1)
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    """Each matrix, or diagonal of one, times its own vector."""
+    return matrices * vectors if matrices.ndim == 2 else np.vecdot(matrices, vectors[:, None])

@@ -1,0 +1,212 @@
+"""RBF networks for regression and classification."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+
+from fastnets.models.base import Regressor
+from fastnets.models.examples import Targets
+from fastnets.models.rbf_fitting import RBFNetworkFitting, can_step
+from fastnets.models.rbf_layer import PackedNetwork
+from fastnets.models.resources import blas_threads
+from fastnets.models.scaling import Moments, Scaling
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from fastnets.models.inputs import row_slices
+from fastnets.models.labels import Classes
+from fastnets.models.state import all_or_nothing
+from fastnets.runtime import Array
+
+
+class _RBFNetwork(RBFNetworkFitting):
+    def __init__(
+        self,
+        n_centers: int | str = "auto",
+        *,
+        centers: ArrayLike | str = "kmeans",
+        kernel: str = "gaussian",
+        sigma: float | str = "auto",
+        covariance: str = "spherical",
+        alpha: Any = "auto",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: Any = "auto",
+        learning_rate: Any = "auto",
+        momentum: float = 0.9,
+        shuffle: bool = True,
+        max_iter: int = 200,
+        tol: float | None = 1e-3,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        n_shards: int = 1,
+        standardize: bool | str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._remember(locals())
+
+    def _outputs(self, X: ArrayLike) -> Array:
+        return self._compute_outputs(self._check_X(X))
+
+    def _compute_outputs(self, X: Array) -> Array:
+        scaling = self._y_units_.scaling
+
+        def outputs(network: PackedNetwork, rows: Array) -> Array:
+            return scaling.undo(network.predict(rows, self.n_jobs))
+
+        return self._map_rows(outputs, X, scaling.scale.shape)
+
+    def _output_gradients(self, X: ArrayLike) -> Array:
+        X = self._check_X(X)
+        factors = self._y_units_.scaling.scale[:, None] / self._input_scaling_.scale
+
+        def gradients(network: PackedNetwork, rows: Array) -> Array:
+            return network.input_gradient(rows, 1) * factors  # BLAS has the threads.
+
+        spare = len(self._layer_) + 2 * self._layer_.shapes.shape[1]
+        with blas_threads(self.n_jobs):
+            return self._map_rows(gradients, X, factors.shape, spare)
+
+
+class RBFNetworkRegressor(Regressor, _RBFNetwork):
+    """A sum of radial units, z = b + Σⱼ wⱼ φ(‖x − tⱼ‖), for one or many targets.
+
+    Parameters
+    ----------
+    n_centers : int or "auto", default="auto"
+        "auto" grows with the square root of the rows: up to 1,000 for linear solvers, else 256.
+        There are never more centres than distinct rows.
+    centers : {"kmeans", "random"} or array-like of shape (n_centers, n_features)
+        Where the centres are, or start, in the units of X.
+    kernel : str, default="gaussian"
+        Any radial function of ``kernel_matrix``.
+    sigma : float, "auto" or "dmax", default="auto"
+        The width, or starting width. For linear solvers "auto" minimises leave-one-out error on a
+        sample; for the others it is the gap between centres. "dmax" is d_max / √(2m).
+    covariance : {"spherical", "diagonal", "full"}, default="spherical"
+        Each unit's shape. Gradient steps learn it; linear solvers take it from the nearest rows.
+    alpha : float, "auto", "loo", "gcv" or "validation", default="auto"
+        Weighs the penalty against the sum of squared errors. The penalty is wᵀG₀w for linear
+        solvers with a positive definite kernel and equal units, and otherwise ‖w‖². "auto" is 0 for
+        "svd", "sgd" and "adam", and "loo" for the rest. "sgd" and "adam" also take a schedule.
+    fit_intercept : bool, default=True
+        The intercept is never penalised.
+    solver : {"auto", "direct", "svd", "cg", "sgd", "adam", "hybrid"}, default="auto"
+        The first three are linear: they find only the weights, from (GᵀG + αG₀)w = Gᵀy, as G⁺y, or
+        by conjugate gradients. "sgd" and "adam" train weights, centres and widths together.
+        "hybrid" solves for the weights before each epoch of Adam, and after the last. "auto" is
+        "direct" for spherical units ("cg" for many thousands), and otherwise "hybrid".
+    learning_rate_init : float, three floats or "auto", default="auto"
+        Three are for the weights, the centres and the widths. Zero holds a group still.
+    batch_size, learning_rate, momentum, shuffle, max_iter, tol, early_stopping, \
+validation_fraction, n_iter_no_change, n_shards
+        As for ``MLPRegressor``. Linear solvers use only ``validation_fraction``.
+    warm_start : bool, default=False
+        Go on from the fitted network. Linear solvers keep its hidden layer.
+    standardize : bool or "auto", default="auto"
+        "auto" scales the features unless ``sigma`` is a number, and always scales the targets.
+    random_state : int, RandomState or Generator, optional
+    n_jobs : int, optional
+    verbose : bool, default=False
+
+    Attributes
+    ----------
+    centers_ : ndarray of shape (n_centers_, n_features)
+    sigmas_ : ndarray of shape (n_centers_,), or (n_centers_, n_features) unless spherical
+        In standard deviations of the features if those were scaled.
+    precisions_ : ndarray of shape (n_centers_, n_features, n_features)
+        Inverse covariances, in the units of X.
+    coef_ : ndarray of shape (n_centers_,) or (n_targets, n_centers_)
+    intercept_ : float or ndarray of shape (n_targets,)
+    alpha_ : float
+    alphas_, alpha_errors_ : ndarray
+        The alphas that a linear solve tried, and their mean squared errors on scaled targets.
+    n_centers_, n_iter_ : int
+    solver_ : str
+    loss_curve_, validation_curve_ : list of float
+    """
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The targets of the rows of X, shaped like those of ``fit``."""
+        return self._outputs(X).reshape(-1, *self._target_shape_)
+
+    def gradient(self, X: ArrayLike) -> Array:
+        """The derivatives of ``predict``, with a last axis for the features."""
+        return self._output_gradients(X).reshape(-1, *self._target_shape_, self.n_features_in_)
+
+
+class RBFNetworkClassifier(ClassifierMixin, _RBFNetwork):
+    """An RBF network with an output for each class, fitted to targets of 0 and 1 by squared error.
+
+    y may hold one label of any type for each row, rows of 0 and 1 (multilabel), or rows of
+    probabilities that sum to 1. The parameters and attributes are those of
+    ``RBFNetworkRegressor``, and:
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    """
+
+    _classes_: Classes
+
+    @available_if(can_step)
+    @all_or_nothing
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+    ) -> Self:
+        """One epoch over these rows. The first call needs ``classes`` if y lacks some."""
+        self._announced = classes
+        super().partial_fit(X, y, sample_weight)
+        del self._announced
+        self._classes_.confirm(classes)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """The outputs. For two classes, the second less the first; for multilabel y, less ½."""
+        outputs = self._outputs(X)
+        if self._classes_.form == "multilabel":
+            return outputs - 0.5
+        return outputs[:, 1] - outputs[:, 0] if outputs.shape[1] == 2 else outputs
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The class with the largest output, or a row of 0 and 1 for multilabel targets."""
+        X = self._check_X(X)
+        if self._classes_.form == "multilabel":
+            return (self._compute_outputs(X) > 0.5).astype(np.intp)
+        blocks = row_slices(len(X), 8 * len(self.classes_))
+        winners = [self._compute_outputs(X[rows]).argmax(axis=1) for rows in blocks]
+        return self.classes_.take(np.concatenate(winners))
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The outputs, clipped at 0 and normalised."""
+        outputs = self._outputs(X)
+        return self._classes_.probabilities(outputs)
+
+    def gradient(self, X: ArrayLike) -> Array:
+        """The derivatives of ``predict_proba(X)``, with a last axis for the features."""
+        outputs = self._outputs(X)
+        return self._classes_.probability_slopes(outputs, self._output_gradients(X))
+
+    def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
+        if "_classes_" not in vars(self):
+            self._classes_ = Classes.of(y, n_rows, vars(self).get("_announced"))
+            self.classes_ = self._classes_.names
+        return self._classes_.targets(y, n_rows, name)
+
+    def _y_scaling(self, moments: Moments) -> Scaling:
+        return Scaling.identity(len(moments.mean))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

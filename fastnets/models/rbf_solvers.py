@@ -1,0 +1,138 @@
+"""The output weights of a fixed hidden layer: directly, by the SVD, or by conjugate gradients."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from fastnets.kernels.examples import Chunk
+from fastnets.models.conjugate_gradients import conjugate_gradients
+from fastnets.models.rbf_layer import HiddenLayer
+from fastnets.models.rbf_statistics import Products, Triangle, head, steadied_cholesky
+from fastnets.models.rbf_tuning import Spectrum
+from fastnets.models.resources import blas_threads
+from fastnets.runtime import Array
+
+_SERIAL_CENTERS = 300  # Up to here, BLAS's threads cost more than they save.
+_CG_TOLERANCE, _CG_STEPS = 1e-5, 300
+_PRECONDITIONER_ROWS_PER_CENTER, _CG_TUNING_CENTERS = 4, 1000
+
+
+@dataclass(frozen=True)
+class Solution:
+    output: Array
+    """A row of weights for each unit, and then the biases."""
+    alpha: float
+    n_steps: int = 1
+    alphas: Array = field(default_factory=lambda: np.empty(0))
+    errors: Array = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True)
+class LinearProblem:
+    """Minimises Σ weight · ‖z − y‖² + α wᵀPw. Everything is in standard units.
+
+    ``solve(merge([statistics(block) for block in blocks]))`` is the same for any blocks.
+    """
+
+    layer: HiddenLayer
+    alpha: float | str
+    fit_intercept: bool
+    sample: Chunk
+    """Some of the rows, in random order, on which alphas are scored."""
+    n_jobs: int | None
+    validation: Chunk | float = 0.1
+    """Other rows, or the share of the sample to hold out, for ``alpha="validation"``."""
+    uses_svd: bool = False
+    is_ridge: bool = False
+    """P is I, even where it could be G₀."""
+
+    @cached_property
+    def _penalty(self) -> Array:
+        is_plain = self.is_ridge or self.alpha == 0
+        return np.eye(len(self.layer)) if is_plain else self.layer.penalty(self.n_jobs)
+
+    def statistics(self, chunks: Iterable[Chunk]) -> Products | Triangle:
+        if not self.uses_svd:
+            return Products.of(self.layer, chunks, self.n_jobs)
+        with blas_threads(self.n_jobs):
+            return Triangle.of(self.layer, chunks, self.n_jobs)
+
+    def merge(self, parts: list[Any]) -> Products | Triangle:
+        with blas_threads(self.n_jobs):
+            return type(parts[0]).merge(parts)
+
+    def solve(self, statistics: Products | Triangle) -> Solution:
+        penalty, alpha = self._penalty, self.alpha
+        with blas_threads(self.n_jobs if len(penalty) > _SERIAL_CENTERS else 1):
+            if not isinstance(alpha, str):
+                return Solution(statistics.solve(alpha, penalty, self.fit_intercept), alpha)
+            alpha, *curve = self._choose_alpha(statistics.products())
+            return Solution(statistics.solve(alpha, penalty, self.fit_intercept), alpha, 1, *curve)
+
+    def _choose_alpha(self, products: Products) -> tuple[float, Array, Array]:
+        rows = self.sample
+        if self.alpha == "validation" and isinstance(self.validation, Chunk):
+            rows = self.validation
+        elif self.alpha == "validation":
+            if len(rows.X) < 2:
+                raise ValueError("alpha='validation' cannot split 1 sample; pass X_val and y_val.")
+            share = round(self.validation * products.n_rows)
+            rows = head(rows, min(max(share, 1), len(rows.X) - 1))
+            products = products.without(Products.of(self.layer, [rows], self.n_jobs))
+        spectrum = Spectrum(self.layer, products, self._penalty, self.fit_intercept)
+        errors = spectrum.errors(str(self.alpha), rows)
+        return spectrum.path.best(errors), spectrum.path.alphas, errors
+
+    def solve_by_cg(
+        self, chunks: Callable[[], Iterable[Chunk]], total_weight: float, verbose: bool
+    ) -> Solution:
+        """``chunks`` makes a pass over the rows, in float64. An alpha is chosen on the sample.
+
+        Like Falkon's, the preconditioner is the same system with the centres in place of the rows.
+        A few sampled rows for each centre join them, which saves most of the steps.
+        """
+        if isinstance(self.alpha, str):
+            smaller = replace(self, layer=self.layer.first(_CG_TUNING_CENTERS))
+            chosen = smaller.solve(smaller.statistics([self.sample]))
+            solved = replace(self, alpha=chosen.alpha).solve_by_cg(chunks, total_weight, verbose)
+            return replace(solved, alphas=chosen.alphas, errors=chosen.errors)
+        m, alpha, size = len(self.layer), self.alpha, len(self.layer) + self.fit_intercept
+        factor, noise = self._preconditioner(alpha, total_weight)
+
+        def gradient(output: Array, has_targets: bool) -> Array:
+            network, total = self.layer.packed(np.float64, output), np.zeros_like(output)
+            for chunk in chunks():
+                y = chunk.y if has_targets else np.zeros_like(chunk.y)
+                total += network.output_gradient(chunk._replace(y=y), self.n_jobs)
+            total[:m] += alpha * (self._penalty @ output[:m]) + noise * output[:m]
+            return linalg.solve_triangular(factor, total[:size], lower=True, check_finite=False)
+
+        def unwhiten(vectors: Array) -> Array:
+            output = np.zeros((m + 1, vectors.shape[1]))
+            output[:size] = linalg.solve_triangular(factor, vectors, "T", True, check_finite=False)
+            return output
+
+        # Preconditioning on both sides makes the residual a measure of the predictions' error.
+        with blas_threads(1):
+            right = -gradient(np.zeros((m + 1, self.sample.y.shape[1])), True)
+        whitened, n_steps = conjugate_gradients(
+            lambda v: gradient(unwhiten(v), False), np.copy, right, _CG_TOLERANCE, _CG_STEPS, verbose
+        )
+        return Solution(unwhiten(whitened), alpha, max(n_steps, 1))
+
+    def _preconditioner(self, alpha: float, total_weight: float) -> tuple[Array, float]:
+        m, size = len(self.layer), len(self.layer) + self.fit_intercept
+        rows = head(self.sample, max(_PRECONDITIONER_ROWS_PER_CENTER * m, 2048))
+        weights = np.concatenate([rows.weights, np.full(m, rows.weights.mean())], dtype=np.float64)
+        X, weights = np.vstack([rows.X, self.layer.centers], dtype=np.float64), weights / weights.sum()
+        stand_ins = Chunk(X, np.empty((len(X), 0)), weights * total_weight, 0, len(X))
+        products = Products.of(self.layer, [stand_ins], self.n_jobs)
+        noise = replace(products, rounding=float(np.finfo(rows.X.dtype).eps)).noise(m)
+        system = products.gram[:size, :size]
+        system[:m, :m] += alpha * self._penalty
+        with blas_threads(self.n_jobs):
+            return steadied_cholesky(system, noise)

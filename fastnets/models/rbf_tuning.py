@@ -1,0 +1,121 @@
+"""Chooses alpha from one eigendecomposition, and sigma by trying some on a sample."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy import linalg
+
+from fastnets.kernels.examples import Chunk
+from fastnets.models.rbf_centers import spacing
+from fastnets.models.rbf_layer import HiddenLayer
+from fastnets.models.rbf_statistics import Products, cut, head, steadied_cholesky
+from fastnets.models.resources import blas_threads
+from fastnets.models.ridge_path import RidgePath
+
+from fastnets.runtime import Array
+
+# In units of tr GᵀG / tr G₀.
+_ALPHAS, _PIVOT_ALPHA = np.geomspace(1e-12, 1e4, 33), 1e-5
+_SCORING_MULTIPLICATIONS, _FEWEST_SCORED_ROWS, _SCORED_BLOCK = 2**32, 2000, 2048
+_TRIAL_CENTERS, _TRIAL_ROWS = 256, 4096
+_MOST_DOUBLINGS, _LEAST_GAIN, _RESOLVING_WIDTH = 6, 0.002, 2.0
+
+
+class Spectrum:
+    """A basis for the weights in which GᵀG and the penalty are both diagonal.
+
+    Either may be singular, so it is their sum that is factorised.
+    """
+
+    def __init__(self, layer: HiddenLayer, products: Products, penalty: Array, fit_intercept: bool) -> None:
+        m = len(layer)
+        self._layer, self._n_rows, self._n_free = layer, products.n_rows, int(fit_intercept)
+        self._means, centered = products.centered(m, fit_intercept)
+        self._mean_leverage = self._n_free / products.gram[m, m]
+        unit = max(np.trace(centered[:m, :m]), products.noise(m)) / np.trace(penalty)
+        pivot = _PIVOT_ALPHA * unit
+        factor, noise = steadied_cholesky(centered[:m, :m] + pivot * penalty, products.noise(m))
+        whitened = linalg.lapack.dsygst(pivot * penalty.T, factor, lower=True, overwrite_a=True)[0]
+        penalized, vectors = linalg.eigh(whitened, driver="evd", overwrite_a=True, check_finite=False)
+        basis = linalg.solve_triangular(factor, vectors, "T", True, overwrite_b=True, check_finite=False)
+        rounding = noise * np.vecdot(basis, basis, axis=0)
+        fitted = np.maximum(1 - penalized, rounding)
+        self._basis, self._is_real = basis / np.sqrt(fitted), fitted > 2 * rounding
+        projections = self._basis.T @ centered[:m, m + 1 :]
+        self._residual = np.trace(centered[m + 1 :, m + 1 :]) - np.sum(projections**2)
+        eigenvalues = pivot * fitted / np.maximum(penalized, np.finfo(np.float64).eps)
+        self.path = RidgePath(eigenvalues, projections, unit * _ALPHAS)
+
+    def _in_basis(self, chunk: Chunk) -> tuple[Array, Array]:
+        """Rows of U and of the centred targets, times the roots of their weights."""
+        m, roots = len(self._layer), np.sqrt(chunk.weights, dtype=np.float64)[:, None]
+        design = np.empty((len(chunk.X), m))
+        self._layer.packed(chunk.X.dtype).design(chunk.X, 1, design)  # BLAS has the threads.
+        design -= self._means[:m]
+        design *= roots
+        return design @ self._basis, (chunk.y - self._means[m + 1 :]) * roots
+
+    def errors(self, criterion: str, rows: Chunk) -> Array:
+        """For each alpha, the weighted mean over rows of the squared error.
+
+        ``rows`` are in random order. For "loo" they are in the products, for "validation" not.
+        """
+        path, m = self.path, len(self._layer)
+        if criterion == "gcv":
+            real = RidgePath(path.eigenvalues[self._is_real], path.projections[self._is_real], path.alphas)
+            errors = real.generalized(self._n_rows, self._n_free, self._residual)
+            return errors / (self._n_rows * rows.weights.mean())
+        if criterion == "loo":
+            per_row = m * (m + len(path.alphas) * rows.y.shape[1])
+            rows = head(rows, max(_SCORING_MULTIPLICATIONS // per_row, _FEWEST_SCORED_ROWS))
+        errors = np.zeros(len(path.alphas))
+        for chunk in cut(rows, _SCORED_BLOCK):
+            basis, targets = self._in_basis(chunk)
+            if criterion == "validation":
+                errors += path.validation(basis * path.eigenvalues, targets)
+            else:
+                slack = 1 - np.vecdot(basis, basis) - self._mean_leverage * chunk.weights
+                errors += path.leave_one_out(basis, targets - basis @ path.projections, slack)
+        return errors / rows.weights.sum(dtype=np.float64)
+
+
+def local_sigma(layer: HiddenLayer, X: Array, n_jobs: int | None) -> float:
+    """A width at which neighbouring units overlap, whatever the targets."""
+    reach = 4 if layer.kernel == "wendland" else 1  # Its σ is where it ends, not where it bends.
+    return reach * spacing(layer.centers, X[:_TRIAL_ROWS], n_jobs)
+
+
+def tuned_sigma(
+    layer: HiddenLayer, sample: Chunk, alpha: float | str, fit_intercept: bool, n_jobs: int | None
+) -> float:
+    """The factor on the layer's widths with the least leave-one-out error, in a smaller network."""
+    trial, rows = layer.first(_TRIAL_CENTERS), head(sample, _TRIAL_ROWS)
+    start = local_sigma(trial, rows.X, n_jobs)
+
+    def error(doublings: float) -> float:
+        candidate = trial.widened(start * 2**doublings)
+        products = Products.of(candidate, [rows], n_jobs)
+        spectrum = Spectrum(candidate, products, candidate.penalty(n_jobs), fit_intercept)
+        if not isinstance(alpha, str):
+            least = spectrum.path.alphas[0]
+            spectrum.path = replace(spectrum.path, alphas=np.array([max(alpha, least)]))
+        return float(spectrum.errors("loo", rows).min())
+
+    with blas_threads(1):
+        sigma = start * 2 ** _downhill(error)
+    if len(trial) == len(layer):
+        return sigma
+    # More centres allow narrower units, unless the targets and not the gaps set the width.
+    gap_closed = start - local_sigma(layer, rows.X, n_jobs)
+    return sigma - min(sigma / start, _RESOLVING_WIDTH) * gap_closed
+
+
+def _downhill(function: Callable[[float], float]) -> float:
+    """Walks in whole steps from zero while that gains, then tries half steps."""
+    value, best = cache(function), 0.0
+    for step in (1.0, -1.0):
+        while abs(best) < _MOST_DOUBLINGS and value(best + step) < (1 - _LEAST_GAIN) * value(best):
+            best += step
+    return min((best, best - 0.5, best + 0.5), key=value)
