@@ -4,9 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastnets.models.rbf_features import RBFFeatures as RBFFeatures
-    from fastnets.models.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
-    from fastnets.models.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
     from fastnets.models.descent import DivergenceError as DivergenceError
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
     from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
@@ -20,6 +17,9 @@ if TYPE_CHECKING:
     from fastnets.models.neighbor_averages import KNeighborsClassifier as KNeighborsClassifier
     from fastnets.models.neighbor_averages import KNeighborsRegressor as KNeighborsRegressor
     from fastnets.models.neighbors import NearestNeighbors as NearestNeighbors
+    from fastnets.models.rbf_features import RBFFeatures as RBFFeatures
+    from fastnets.models.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
+    from fastnets.models.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
     from fastnets.models.separability import separability_probability as separability_probability
 
 __version__ = "0.1.0"

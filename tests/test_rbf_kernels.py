@@ -164,7 +164,9 @@ def test_per_sample_rule_for_ellipsoids(covariance):
 @pytest.mark.parametrize("batch_size", [1, 8])
 def test_kernel_whose_height_depends_on_its_width(batch_size):
     rule = OPTIMIZERS["adam"]
-    assert_trains_like_twin((30, 5, 3, 2), np.float64, "spherical", rule, batch_size, "inverse_multiquadric")
+    assert_trains_like_twin(
+        (30, 5, 3, 2), np.float64, "spherical", rule, batch_size, "inverse_multiquadric"
+    )
 
 
 @pytest.mark.kernel

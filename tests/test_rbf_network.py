@@ -153,7 +153,9 @@ def test_a_rate_of_zero_holds_its_group_still(data):
 @pytest.mark.parametrize("early_stopping", [True, False])
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_divergence_is_one_clear_error(data, early_stopping, batch_size):
-    model = network("sgd", learning_rate_init=10, batch_size=batch_size, early_stopping=early_stopping)
+    model = network(
+        "sgd", learning_rate_init=10, batch_size=batch_size, early_stopping=early_stopping
+    )
     with pytest.raises(DivergenceError):
         model.fit(*data)
     assert not hasattr(model, "centers_")
@@ -171,7 +173,13 @@ def test_threads_do_not_change_the_bits(rng, options):
 def test_validation_rows_and_callback(data, solver):
     (X, y), seen = data, []
     model = network(solver, max_iter=3, standardize=False)
-    model.fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:], callback=lambda m: seen.append(m.predict(X[300:])))
+    model.fit(
+        X[:300],
+        y[:300],
+        X_val=X[300:],
+        y_val=y[300:],
+        callback=lambda m: seen.append(m.predict(X[300:])),
+    )
     assert_allclose(model.validation_curve_, np.mean((seen - y[300:]) ** 2, axis=1) / 2)
 
 

@@ -56,7 +56,9 @@ def test_svd_is_the_pseudo_inverse_even_of_a_wide_singular_matrix(data):
     model = RBFNetworkRegressor(centers=centers, sigma=1.0, solver="svd", fit_intercept=False)
     for n in (15, 90):
         design = Network.start(centers, 1.0).design(X[:n])
-        assert_allclose(model.fit(X[:n], y[:n]).coef_.T, np.linalg.pinv(design, 1e-13) @ y[:n], atol=1e-8)
+        assert_allclose(
+            model.fit(X[:n], y[:n]).coef_.T, np.linalg.pinv(design, 1e-13) @ y[:n], atol=1e-8
+        )
 
 
 @pytest.mark.parametrize("uses_svd", [False, True])
@@ -76,22 +78,33 @@ def test_criteria_match_their_definitions(data, criterion, fit_intercept):
     X, y, weights = data
     held = {"X_val": X[::2] + 0.1, "y_val": y[::2]} if criterion == "validation" else {}
     options = {"sigma": 1.5, "fit_intercept": fit_intercept, "standardize": False}
-    model = RBFNetworkRegressor(centers=X[:25], alpha=criterion, **options).fit(X, y, weights, **held)
+    model = RBFNetworkRegressor(centers=X[:25], alpha=criterion, **options).fit(
+        X, y, weights, **held
+    )
 
     def error(alpha):
         def fitted(targets, shares):
             return solved_twin(X[:25], X, targets, shares, alpha, fit_intercept)
 
         if criterion == "validation":
-            return np.mean(np.sum((fitted(y, weights).outputs(held["X_val"]) - y[::2]) ** 2, axis=1))
+            return np.mean(
+                np.sum((fitted(y, weights).outputs(held["X_val"]) - y[::2]) ** 2, axis=1)
+            )
         if criterion == "gcv":
             hat = fitted(np.eye(90), weights).outputs(X)
             misses = (y - hat @ y) / (1 - np.trace(hat) / 90)
         else:
-            misses = np.array([y[i] - fitted(y, weights * kept).outputs(X)[i] for i, kept in enumerate(1 - np.eye(90))])
+            misses = np.array(
+                [
+                    y[i] - fitted(y, weights * kept).outputs(X)[i]
+                    for i, kept in enumerate(1 - np.eye(90))
+                ]
+            )
         return np.average(np.sum(misses**2, axis=1), weights=weights)
 
-    assert_allclose(model.alpha_errors_[::6], [error(alpha) for alpha in model.alphas_[::6]], rtol=1e-5)
+    assert_allclose(
+        model.alpha_errors_[::6], [error(alpha) for alpha in model.alphas_[::6]], rtol=1e-5
+    )
     assert model.alpha_ == model.alphas_[model.alpha_errors_.argmin()]
     twin = solved_twin(X[:25], X, y, weights, model.alpha_, fit_intercept)
     assert_allclose(model.predict(X), twin.outputs(X), atol=1e-6)
@@ -146,7 +159,9 @@ def test_a_unit_takes_the_proportions_of_its_rows(rng):
     covariance = np.array([[4.0, 1.5], [1.5, 1.0]])
     X = rng.multivariate_normal([0, 0], covariance, 5000)
     precision = RBFFeatures(1, sigma=1.0, covariance="full").fit(X).precisions_[0]
-    assert_allclose(np.linalg.inv(precision), covariance / np.linalg.det(covariance) ** 0.5, rtol=0.05)
+    assert_allclose(
+        np.linalg.inv(precision), covariance / np.linalg.det(covariance) ** 0.5, rtol=0.05
+    )
 
 
 @pytest.mark.parametrize("frequency", [1, 60])

@@ -67,7 +67,9 @@ def _add(
 
 
 @compiled
-def _pack(layer: int, thread: int, block: Array, weights: Array, strips: Array, panels: Array) -> None:
+def _pack(
+    layer: int, thread: int, block: Array, weights: Array, strips: Array, panels: Array
+) -> None:
     (n, m), first = block.shape, layer * LAYER_ROWS
     vector, wide, depth = zeros(panels), register_tile(panels), min(LAYER_ROWS, n - first)
     for start in range(0, depth, _PACK_ROWS):
@@ -75,7 +77,9 @@ def _pack(layer: int, thread: int, block: Array, weights: Array, strips: Array, 
         for column in range(0, m, width(wide)):
             panel = panels[layer, column // width(wide)]
             for i in rows:
-                store(panel, i * width(wide), load(block, (first + i) * m + column, wide, m - column))
+                store(
+                    panel, i * width(wide), load(block, (first + i) * m + column, wide, m - column)
+                )
         for column in range(0, m, TILE_ROWS):
             strip = strips[layer, column // TILE_ROWS]
             for i in rows:
@@ -98,6 +102,8 @@ def _multiply(
             for panel in range(max(stop - group, row // step), stop):
                 for at in range(row * step, (row + TILE_ROWS) * step, _DOUBLES_PER_LINE):
                     prefetch(sums[panel], at)
-                total = accumulate(add_product, like, left, Panel(panels[layer, panel], 0, step), depth)
+                total = accumulate(
+                    add_product, like, left, Panel(panels[layer, panel], 0, step), depth
+                )
                 total += load_tile(sums[panel], row * step, step, like, TILE_ROWS, step)
                 store_tile(sums[panel], row * step, step, total, TILE_ROWS, step)

@@ -53,7 +53,9 @@ class Network(NamedTuple):
 def lay_out(m: int, d: int, n_outputs: int, n_shape_numbers: int, dtype: np.dtype) -> Layout:
     lanes = panel_width(dtype)
     n_panels = -(-m // lanes)
-    starts = [n_panels * lanes * n for n in (n_outputs, n_outputs + d, n_outputs + d + n_shape_numbers)]
+    starts = [
+        n_panels * lanes * n for n in (n_outputs, n_outputs + d, n_outputs + d + n_shape_numbers)
+    ]
     size = starts[-1] + -(-n_outputs // lanes) * lanes
     return Layout(m, d, n_outputs, n_shape_numbers, n_panels, *starts, size)
 
@@ -114,7 +116,9 @@ def combine(
             store_tile(spare, 0, step, total, TILE_ROWS, step)
             bias = state[0, layout.biases_at + output]
             for i in range(min(TILE_ROWS, n_rows - row)):
-                outputs[(row + i) * n_outputs + output] = lane_sum(load(spare, i * step, like)) + bias
+                outputs[(row + i) * n_outputs + output] = (
+                    lane_sum(load(spare, i * step, like)) + bias
+                )
 
 
 @compiled
@@ -186,14 +190,18 @@ def _fill_rows(
     for row in range(task * rows, min((task + 1) * rows, len(X)), BLOCK_ROWS):
         for panel in range(layout.n_panels):
             units, at = units_of(layout, state, panel), row * stride + panel * step
-            _activate(formula, shape, units, X[row : row + BLOCK_ROWS], scratch[thread], out, at, stride)
+            _activate(
+                formula, shape, units, X[row : row + BLOCK_ROWS], scratch[thread], out, at, stride
+            )
 
 
 def predict(network: Network, state: Array, X: Array, n_jobs: int | None) -> Array:
     rows = _rows_per_task(network.layout)
     n_tasks, outputs = -(-len(X) // rows), np.empty((len(X), network.layout.n_outputs), X.dtype)
     scratch = _scratch(network.layout, X, n_tasks, n_jobs)
-    run_tasks(_predict_rows, n_tasks, network, state, X, rows, scratch, outputs.ravel(), n_jobs=n_jobs)
+    run_tasks(
+        _predict_rows, n_tasks, network, state, X, rows, scratch, outputs.ravel(), n_jobs=n_jobs
+    )
     return outputs
 
 
@@ -214,7 +222,9 @@ def _predict_rows(
 
 
 @inlined
-def _predict_block(network: Network, state: Array, X: Array, scratch: Array, outputs: Array) -> None:
+def _predict_block(
+    network: Network, state: Array, X: Array, scratch: Array, outputs: Array
+) -> None:
     radial, shape, layout = network
     spare, values, step = scratch[0], scratch[1:], width(panel_row(X))
     for panel in range(layout.n_panels):
@@ -232,7 +242,17 @@ def weight_gradient(
     rows = max(4 * _rows_per_task(layout), -(-len(X) // most_tasks))
     n_tasks, errors = -(-len(X) // rows), np.empty(y.shape, X.dtype)
     sums = aligned_zeros((n_tasks, layout.n_panels, layout.n_outputs, lanes), X.dtype)
-    job = network, state, X, y, weights, rows, _scratch(layout, X, n_tasks, n_jobs), errors.ravel(), sums
+    job = (
+        network,
+        state,
+        X,
+        y,
+        weights,
+        rows,
+        _scratch(layout, X, n_tasks, n_jobs),
+        errors.ravel(),
+        sums,
+    )
     run_tasks(_correlate_rows, n_tasks, *job, n_jobs=n_jobs)
     by_unit = sums.sum(axis=0).transpose(0, 2, 1).reshape(-1, layout.n_outputs)
     return by_unit[: layout.n_centers], errors.sum(axis=0)

@@ -21,7 +21,15 @@ from fastnets.kernels.optimizer import (
     rescaled,
 )
 from fastnets.kernels.radial import log_sigma_slope
-from fastnets.kernels.rbf_network import BLOCK_ROWS, Layout, Network, combine, measure, units_of, weigh_errors
+from fastnets.kernels.rbf_network import (
+    BLOCK_ROWS,
+    Layout,
+    Network,
+    combine,
+    measure,
+    units_of,
+    weigh_errors,
+)
 from fastnets.kernels.rbf_shapes import (
     Units,
     add_gradient,
@@ -35,7 +43,6 @@ from fastnets.runtime import Array, Team, compiled, inlined, spread
 from fastnets.simd import (
     TILE_ROWS,
     Tile,
-    zeros,
     fma,
     lane_numbers,
     lane_sum,
@@ -44,6 +51,7 @@ from fastnets.simd import (
     store,
     where,
     width,
+    zeros,
 )
 from fastnets.simd.microkernel import keep_rolled
 
@@ -149,8 +157,14 @@ def _forward(task: int, thread: int, work: _Pass) -> None:
     (radial, shape, layout), row = work.model.network, task * BLOCK_ROWS
     X = work.X[row : row + BLOCK_ROWS]
     for panel in range(layout.n_panels):
-        units, squared = units_of(layout, work.state, panel), work.scratch[_table(work, panel, _SQUARED, row) :]
-        values, slopes = work.scratch[_table(work, panel, _VALUES, row) :], work.scratch[_table(work, panel, _SLOPES, row) :]
+        units, squared = (
+            units_of(layout, work.state, panel),
+            work.scratch[_table(work, panel, _SQUARED, row) :],
+        )
+        values, slopes = (
+            work.scratch[_table(work, panel, _VALUES, row) :],
+            work.scratch[_table(work, panel, _SLOPES, row) :],
+        )
         measure(shape, units, X, squared)
         sigma = shape.sigma(units)
         for i in range(len(X)):
@@ -159,7 +173,10 @@ def _forward(task: int, thread: int, work: _Pass) -> None:
             store(slopes, i * width(sigma), radial.slope(r2, sigma))
             keep_rolled()
     outputs = work.errors[row * layout.n_outputs : (row + len(X)) * layout.n_outputs]
-    values, spare = work.scratch[_table(work, 0, _VALUES, row) :], work.scratch[_table(work, layout.n_panels, 0, row) :]
+    values, spare = (
+        work.scratch[_table(work, 0, _VALUES, row) :],
+        work.scratch[_table(work, layout.n_panels, 0, row) :],
+    )
     combine(layout, work.state, values, _TABLES_PER_PANEL * work.table_size, spare, outputs)
 
 
@@ -184,18 +201,29 @@ def _backward(panel: int, thread: int, work: _Pass) -> None:
     _open(slab, state, units.centers_at, after.centers_at)
     _open(slab, state, units.shapes_at, after.shapes_at)
 
-    squared, values = work.scratch[_table(work, panel, _SQUARED, 0) :], work.scratch[_table(work, panel, _VALUES, 0) :]
+    squared, values = (
+        work.scratch[_table(work, panel, _SQUARED, 0) :],
+        work.scratch[_table(work, panel, _VALUES, 0) :],
+    )
     pulls, widening = work.scratch[_table(work, panel, _SLOPES, 0) :], panel_row(state)
     for i in range(n_rows):
         at, signal = i * width(widening), _signal(units, work.errors, i * n_outputs, n_outputs)
-        r2, value, slope = load(squared, at, signal), load(values, at, signal), load(pulls, at, signal)
+        r2, value, slope = (
+            load(squared, at, signal),
+            load(values, at, signal),
+            load(pulls, at, signal),
+        )
         widening = fma(signal, log_sigma_slope(value, slope, r2, radial.sigma_power), widening)
         store(pulls, at, 2.0 * signal * slope)
         keep_rolled()
     shape.pull_back(units, work.X, pulls, widening, squared)
     for output in range(0, n_outputs, TILE_ROWS):
-        gradient = only_real(units, weighted_sums(work.errors, n_rows, n_outputs, output, values), 0.0)
-        add_gradient(state, units.weights_at + output * width(gradient), gradient, n_outputs - output)
+        gradient = only_real(
+            units, weighted_sums(work.errors, n_rows, n_outputs, output, values), 0.0
+        )
+        add_gradient(
+            state, units.weights_at + output * width(gradient), gradient, n_outputs - output
+        )
 
     _close(slab, rates.weights, 1.0, state, units.weights_at, after.weights_at)
     _close(slab, rates.centers, 0.0, state, units.centers_at, after.centers_at)
@@ -217,7 +245,12 @@ def train_samples(
     like, X, k, loss = panel_row(state), chunk.X, layout.n_outputs, 0.0
     lanes = width(like)
     size = layout.n_panels * lanes
-    squared, values, slopes, errors = scratch, scratch[size:], scratch[2 * size :], scratch[3 * size :]
+    squared, values, slopes, errors = (
+        scratch,
+        scratch[size:],
+        scratch[2 * size :],
+        scratch[3 * size :],
+    )
     for panel in range(layout.n_panels):
         measure(shape, units_of(layout, state, panel), X[:1], squared[panel * lanes :])
 
@@ -241,11 +274,17 @@ def train_samples(
         x, upcoming = X[row], X[min(row + 1, len(X) - 1)]
         for panel in range(layout.n_panels):
             units, at = units_of(layout, state, panel), panel * lanes
-            r2, value, slope = load(squared, at, like), load(values, at, like), load(slopes, at, like)
+            r2, value, slope = (
+                load(squared, at, like),
+                load(values, at, like),
+                load(slopes, at, like),
+            )
             signal = _signal(units, errors, 0, k)
             for output in range(k):
                 weights_at = units.weights_at + output * lanes
-                take_step(rescaled(step, rates.weights, 1.0), state, weights_at, value, errors[output])
+                take_step(
+                    rescaled(step, rates.weights, 1.0), state, weights_at, value, errors[output]
+                )
                 keep_rolled()
             widening = log_sigma_slope(value, slope, r2, radial.sigma_power) / own_sigma(units)
             take_step(rescaled(step, rates.shapes, 0.0), state, units.shapes_at, widening, signal)
@@ -254,12 +293,16 @@ def train_samples(
         vector = zeros(state)
         for output in range(0, k, width(vector)):
             gradient = where(lane_numbers(vector) < k - output, load(errors, output, vector), 0.0)
-            take_step(rescaled(step, rates.biases, 0.0), state, layout.biases_at + output, gradient, 1.0)
+            take_step(
+                rescaled(step, rates.biases, 0.0), state, layout.biases_at + output, gradient, 1.0
+            )
     return loss
 
 
 @inlined
-def _move(take_step: inlined, step: Step, units: Units, pull: Tile, x: Array, upcoming: Array) -> Tile:
+def _move(
+    take_step: inlined, step: Step, units: Units, pull: Tile, x: Array, upcoming: Array
+) -> Tile:
     """Steps a panel's centres, and returns their squared distances from the upcoming row."""
     squared = panel_row(x)
     for a in range(len(x)):

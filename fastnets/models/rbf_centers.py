@@ -55,7 +55,10 @@ def kmeans_centers(
     for _ in range(_MOST_LLOYD_STEPS):
         if not distances.any():
             break
-        before, centers = _root_mean_square(distances, weights), _means(X, weights, members, centers)
+        before, centers = (
+            _root_mean_square(distances, weights),
+            _means(X, weights, members, centers),
+        )
         distances, members = nearest(centers, X, n_jobs)
         if _root_mean_square(distances, weights) > (1 - _LEAST_GAIN) * before:
             break
@@ -92,7 +95,9 @@ def dmax_sigma(centers: Array) -> float:
     return float(diameter / np.sqrt(2 * len(centers)))
 
 
-def shaped_by_clusters(layer: HiddenLayer, X: Array, weights: Array, n_jobs: int | None) -> HiddenLayer:
+def shaped_by_clusters(
+    layer: HiddenLayer, X: Array, weights: Array, n_jobs: int | None
+) -> HiddenLayer:
     """Units with the proportions of the rows nearest to them, and the volume of a unit ball.
 
     Each scatter is blended with a ball, which counts for as many rows as there are features.

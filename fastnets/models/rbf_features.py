@@ -75,7 +75,9 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasHiddenLa
     def transform(self, X: ArrayLike) -> Array:
         """The units' values, of shape (n_samples, n_centers_)."""
         X = self._check_X(X)
-        return self._map_rows(lambda net, rows: net.design(rows, self.n_jobs), X, (self.n_centers_,))
+        return self._map_rows(
+            lambda net, rows: net.design(rows, self.n_jobs), X, (self.n_centers_,)
+        )
 
     @property
     def _n_features_out(self) -> int:

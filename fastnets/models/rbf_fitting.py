@@ -98,7 +98,9 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
 
     @available_if(can_step)
     @all_or_nothing
-    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """One epoch over these rows, by Adam unless ``solver="sgd"``.
 
         The first call places the centres, unless ``fit`` has. The arguments are those of ``fit``.
@@ -178,7 +180,11 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
 
     def _solve(self, examples: Examples, validation: Examples | None) -> None:
         problem = self._problem(*self._layer_and_sample(examples), examples)
-        held = None if validation is None else validation.sample(len(problem.sample.X) + _SCORED_ROWS_IN_HYBRID)
+        held = (
+            None
+            if validation is None
+            else validation.sample(len(problem.sample.X) + _SCORED_ROWS_IN_HYBRID)
+        )
         if held is not None:
             problem = replace(problem, validation=held)
         (m, d), n = problem.layer.centers.shape, len(examples)
@@ -188,15 +194,21 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
             self.solver_ = "cg"
         if self.solver_ == "cg":
             in_float64 = replace(examples, dtype=np.dtype(np.float64))
-            solution = problem.solve_by_cg(lambda: in_float64.chunks(2**20 // d + 1), n, self.verbose)
+            solution = problem.solve_by_cg(
+                lambda: in_float64.chunks(2**20 // d + 1), n, self.verbose
+            )
         else:
-            solution = problem.solve(problem.statistics(self._chunks(examples, problem.layer, self.verbose)))
+            solution = problem.solve(
+                problem.statistics(self._chunks(examples, problem.layer, self.verbose))
+            )
         self._keep_solution(problem.layer, solution, examples)
         if validation is not None:
             trainer = Trainer(self._learner(examples, 2), examples)
             self.validation_curve_ = [trainer.loss(self._progress_.last, validation)]
 
-    def _chunks(self, examples: Examples, layer: HiddenLayer, verbose: bool = False) -> Iterator[Chunk]:
+    def _chunks(
+        self, examples: Examples, layer: HiddenLayer, verbose: bool = False
+    ) -> Iterator[Chunk]:
         with tqdm(total=len(examples), unit="row", disable=not verbose) as bar:
             for chunk in examples.chunks(block_rows(layer)):
                 yield chunk
@@ -234,7 +246,9 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
     def _before_epoch(self, descent: Descent) -> None:
         if self.solver_ == "hybrid":
             state = descent.progress.state.copy()
-            state[PARAMETERS] = self._with_solved_output(state[PARAMETERS], descent.trainer.examples)
+            state[PARAMETERS] = self._with_solved_output(
+                state[PARAMETERS], descent.trainer.examples
+            )
             descent.progress = replace(descent.progress, state=state)
             descent.trainer.restore(state, descent.progress.steps)
 
@@ -288,7 +302,9 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
             pace = min(0.3 * (1 - self.momentum) * batch_size**0.75, 1)
             return pace / (1 + energy), 0.3 * pace * sigma**2, 0.1 * pace * shape**2
         pace = 0.0015 * min(batch_size, 256) ** 0.5
-        weights = pace * (0.1 if self.solver_ == "hybrid" else 2) / max(energy / len(layer), 1) ** 0.5
+        weights = (
+            pace * (0.1 if self.solver_ == "hybrid" else 2) / max(energy / len(layer), 1) ** 0.5
+        )
         return weights, pace * sigma, pace * shape / 2
 
     def _publish(self, parameters: Array) -> None:

@@ -94,7 +94,9 @@ class PackedNetwork:
         sizes = *layer.centers.shape, output.shape[1], layer.shapes.shape[1]
         layout = kernels.lay_out(*sizes, dtype)
         self.layer, self.output = layer, output
-        self.network = kernels.Network(RADIAL_FUNCTIONS[layer.kernel], SHAPES[layer.covariance], layout)
+        self.network = kernels.Network(
+            RADIAL_FUNCTIONS[layer.kernel], SHAPES[layer.covariance], layout
+        )
         self.state = aligned_zeros((1, layout.size), dtype)
         with np.errstate(over="ignore"):
             self.state[0, kernels.positions(layout, dtype)] = layer.flat(output)

@@ -5,17 +5,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from fastnets.models.base import Regressor
 from fastnets.models.examples import Targets
+from fastnets.models.inputs import row_slices
+from fastnets.models.labels import Classes
 from fastnets.models.rbf_fitting import RBFNetworkFitting, can_step
 from fastnets.models.rbf_layer import PackedNetwork
 from fastnets.models.resources import blas_threads
 from fastnets.models.scaling import Moments, Scaling
-from sklearn.utils import Tags
-from sklearn.utils.metaestimators import available_if
-from fastnets.models.inputs import row_slices
-from fastnets.models.labels import Classes
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
 

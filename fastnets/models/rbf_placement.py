@@ -23,7 +23,12 @@ from fastnets.models.inputs import (
     refuse_non_finite,
     row_slices,
 )
-from fastnets.models.rbf_centers import dmax_sigma, kmeans_centers, random_centers, shaped_by_clusters
+from fastnets.models.rbf_centers import (
+    dmax_sigma,
+    kmeans_centers,
+    random_centers,
+    shaped_by_clusters,
+)
 from fastnets.models.rbf_layer import HiddenLayer, PackedNetwork
 from fastnets.models.rbf_statistics import head
 from fastnets.models.resources import blas_threads, refuse_oversized
@@ -94,7 +99,9 @@ class HasHiddenLayer(Estimator):
             refuse_oversized(n_bytes, work, "Use covariance='diagonal', or fewer centres.")
         return count
 
-    def _place(self, count: int, sample: Chunk, scaling: Scaling, seed: int, fits_shapes: bool) -> HiddenLayer:
+    def _place(
+        self, count: int, sample: Chunk, scaling: Scaling, seed: int, fits_shapes: bool
+    ) -> HiddenLayer:
         """Centres in standard units, with σ = 1."""
         rng = np.random.default_rng(seed + 1)
         if not isinstance(self.centers, str):
@@ -158,7 +165,11 @@ class HasHiddenLayer(Estimator):
         return self._networks[dtype]
 
     def _map_rows(
-        self, compute: Callable[[PackedNetwork, Array], Array], X: Any, shape: tuple[int, ...], spare: int = 0
+        self,
+        compute: Callable[[PackedNetwork, Array], Array],
+        X: Any,
+        shape: tuple[int, ...],
+        spare: int = 0,
     ) -> Array:
         """Streams over X. ``compute`` takes standard rows, and needs ``spare`` numbers for each."""
         network = self._network_for(X)
@@ -192,7 +203,11 @@ def sample_of(examples: Examples, n_centers: int) -> Chunk:
     rows = sample_rows(len(examples.X), examples.weights, n_centers, examples.order.seed)
     weights = None if examples.weights is None else examples.weights[rows]
     gathered = replace(
-        examples, X=examples.X[rows], y=Targets(examples.y.take(rows)), weights=weights, order=Order(len(rows))
+        examples,
+        X=examples.X[rows],
+        y=Targets(examples.y.take(rows)),
+        weights=weights,
+        order=Order(len(rows)),
     )
     sample = gathered.sample(len(rows))
     if extent := float(max(sample.X.max(), -sample.X.min())):

@@ -120,7 +120,12 @@ class LinearProblem:
         with blas_threads(1):
             right = -gradient(np.zeros((m + 1, self.sample.y.shape[1])), True)
         whitened, n_steps = conjugate_gradients(
-            lambda v: gradient(unwhiten(v), False), np.copy, right, _CG_TOLERANCE, _CG_STEPS, verbose
+            lambda v: gradient(unwhiten(v), False),
+            np.copy,
+            right,
+            _CG_TOLERANCE,
+            _CG_STEPS,
+            verbose,
         )
         return Solution(unwhiten(whitened), alpha, max(n_steps, 1))
 
@@ -128,7 +133,10 @@ class LinearProblem:
         m, size = len(self.layer), len(self.layer) + self.fit_intercept
         rows = head(self.sample, max(_PRECONDITIONER_ROWS_PER_CENTER * m, 2048))
         weights = np.concatenate([rows.weights, np.full(m, rows.weights.mean())], dtype=np.float64)
-        X, weights = np.vstack([rows.X, self.layer.centers], dtype=np.float64), weights / weights.sum()
+        X, weights = (
+            np.vstack([rows.X, self.layer.centers], dtype=np.float64),
+            weights / weights.sum(),
+        )
         stand_ins = Chunk(X, np.empty((len(X), 0)), weights * total_weight, 0, len(X))
         products = Products.of(self.layer, [stand_ins], self.n_jobs)
         noise = replace(products, rounding=float(np.finfo(rows.X.dtype).eps)).noise(m)

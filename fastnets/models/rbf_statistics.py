@@ -36,7 +36,9 @@ def head(chunk: Chunk, n_rows: int) -> Chunk:
     return next(cut(chunk, n_rows))._replace(total=min(n_rows, len(chunk.X)))
 
 
-def _blocks(layer: HiddenLayer, chunks: Iterable[Chunk], n_jobs: int | None) -> Iterator[tuple[Array, Chunk]]:
+def _blocks(
+    layer: HiddenLayer, chunks: Iterable[Chunk], n_jobs: int | None
+) -> Iterator[tuple[Array, Chunk]]:
     """[G | 1 | y], in one buffer that the first block sizes."""
     buffer, m = None, len(layer)
     for part in (part for chunk in chunks for part in cut(chunk, block_rows(layer))):
@@ -139,7 +141,9 @@ class Triangle:
         # LAPACK has most of the work, and its threads would spin against ours.
         for block, part in _blocks(layer, chunks, 1):
             order = np.r_[m, :m, m + 1 : block.shape[1]]
-            rows = np.multiply(block[:, order], np.sqrt(part.weights, dtype=float)[:, None], order="F")
+            rows = np.multiply(
+                block[:, order], np.sqrt(part.weights, dtype=float)[:, None], order="F"
+            )
             upper = _absorb(np.zeros((len(order),) * 2) if upper is None else upper, rows)
             n_rows += int(np.count_nonzero(part.weights))
         assert upper is not None

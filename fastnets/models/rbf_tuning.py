@@ -1,7 +1,7 @@
 """Chooses alpha from one eigendecomposition, and sigma by trying some on a sample."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,7 +13,6 @@ from fastnets.models.rbf_layer import HiddenLayer
 from fastnets.models.rbf_statistics import Products, cut, head, steadied_cholesky
 from fastnets.models.resources import blas_threads
 from fastnets.models.ridge_path import RidgePath
-
 from fastnets.runtime import Array
 
 # In units of tr GᵀG / tr G₀.
@@ -29,7 +28,9 @@ class Spectrum:
     Either may be singular, so it is their sum that is factorised.
     """
 
-    def __init__(self, layer: HiddenLayer, products: Products, penalty: Array, fit_intercept: bool) -> None:
+    def __init__(
+        self, layer: HiddenLayer, products: Products, penalty: Array, fit_intercept: bool
+    ) -> None:
         m = len(layer)
         self._layer, self._n_rows, self._n_free = layer, products.n_rows, int(fit_intercept)
         self._means, centered = products.centered(m, fit_intercept)
@@ -38,8 +39,12 @@ class Spectrum:
         pivot = _PIVOT_ALPHA * unit
         factor, noise = steadied_cholesky(centered[:m, :m] + pivot * penalty, products.noise(m))
         whitened = linalg.lapack.dsygst(pivot * penalty.T, factor, lower=True, overwrite_a=True)[0]
-        penalized, vectors = linalg.eigh(whitened, driver="evd", overwrite_a=True, check_finite=False)
-        basis = linalg.solve_triangular(factor, vectors, "T", True, overwrite_b=True, check_finite=False)
+        penalized, vectors = linalg.eigh(
+            whitened, driver="evd", overwrite_a=True, check_finite=False
+        )
+        basis = linalg.solve_triangular(
+            factor, vectors, "T", True, overwrite_b=True, check_finite=False
+        )
         rounding = noise * np.vecdot(basis, basis, axis=0)
         fitted = np.maximum(1 - penalized, rounding)
         self._basis, self._is_real = basis / np.sqrt(fitted), fitted > 2 * rounding
@@ -64,7 +69,9 @@ class Spectrum:
         """
         path, m = self.path, len(self._layer)
         if criterion == "gcv":
-            real = RidgePath(path.eigenvalues[self._is_real], path.projections[self._is_real], path.alphas)
+            real = RidgePath(
+                path.eigenvalues[self._is_real], path.projections[self._is_real], path.alphas
+            )
             errors = real.generalized(self._n_rows, self._n_free, self._residual)
             return errors / (self._n_rows * rows.weights.mean())
         if criterion == "loo":
