@@ -53,9 +53,16 @@ def numbered(step: Step, number: int) -> Step:
 
 
 @inlined
+def undecayed_step(step: Step, state: Array, at: int, a: Tile, b: Tile) -> Tile:
+    w = fma(a * -step.rate, b, load(state, at, a))
+    store(state, at, w)
+    return w
+
+
+@inlined
 def plain_step(step: Step, state: Array, at: int, a: Tile, b: Tile) -> Tile:
     w = load(state, at, a)
-    w = fma(a, b * -step.rate, fma(w, -step.rate * step.decay, w))
+    w = fma(a * -step.rate, b, fma(w, -step.rate * step.decay, w))
     store(state, at, w)
     return w
 
@@ -63,7 +70,7 @@ def plain_step(step: Step, state: Array, at: int, a: Tile, b: Tile) -> Tile:
 @inlined
 def _gather_speed(step: Step, state: Array, at: int, a: Tile, b: Tile) -> tuple[Tile, Tile, Tile]:
     w, velocity_at = load(state, at, a), VELOCITY * state.shape[1] + at
-    push = fma(a, b * -step.rate, fma(w, -step.rate * step.decay, step.tiny))
+    push = fma(a * -step.rate, b, fma(w, -step.rate * step.decay, step.tiny))
     velocity = fma(load(state, velocity_at, a), step.momentum, push)
     store(state, velocity_at, velocity)
     return w, velocity, push
@@ -98,12 +105,12 @@ def adam_step(step: Step, state: Array, at: int, a: Tile, b: Tile) -> Tile:
     return w
 
 
-STEP_ROUTINES = {
-    PLAIN: plain_step,
-    MOMENTUM: momentum_step,
-    NESTEROV: nesterov_step,
-    ADAM: adam_step,
-}
+def step_routine(step: Step) -> inlined:
+    """For Python: the routine that a per-sample kernel is compiled with."""
+    plain = plain_step if step.decay else undecayed_step
+    return {PLAIN: plain, MOMENTUM: momentum_step, NESTEROV: nesterov_step, ADAM: adam_step}[
+        step.kind
+    ]
 
 
 @compiled

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import GRADIENT, Step, numbered, rescaled
 from fastnets.kernels.randomness import mix
-from fastnets.runtime import Array, Team, compiled, inlined, spread
+from fastnets.runtime import Array, Team, compiled, inlined, keep_together, spread
 
 
 class Plan(NamedTuple):
@@ -66,8 +66,13 @@ def run_batches(learn: compiled, most_rows: int, context: Any, chunk: Chunk, pla
 @compiled
 def train_chunk(team: Team, job: Any, states: Array, chunk: Chunk, losses: Array) -> None:
     """Trains each shard's state on its share of the chunk, then gives them all their mean."""
+    keep_together(team, _train_shards, (job, states, chunk, losses))
+
+
+@compiled
+def _train_shards(team: Team, job: Any, states: Array, chunk: Chunk, losses: Array) -> None:
     n_shards = min(len(states), len(chunk.X))
-    team_within = team if n_shards == 1 else Team(1, 0)
+    team_within = team if n_shards == 1 else Team(1, 0, 0)
     spread(team, _train_shard, n_shards, (team_within, job, states, chunk, n_shards, losses))
     if len(states) > 1:
         average_shards(states, n_shards)

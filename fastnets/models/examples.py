@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -64,11 +65,18 @@ class Examples:
         """Up to ``n_rows`` examples, always the same ones."""
         n_rows = min(n_rows, len(self))
         chunk = self._empty_chunk(n_rows)._replace(total=n_rows)
-        self._fill(self.order._replace(shuffle=0 if n_rows < len(self) else -1), chunk)
+        self._fill(
+            self.order._replace(shuffle=0 if n_rows < len(self) else -1), chunk, None, self.n_jobs
+        )
         return chunk
 
-    def chunks(self, size: int, epoch: int | None = None, shuffle: bool = False) -> Iterator[Chunk]:
-        """One pass. Only that of an ``epoch`` is augmented. A chunk lasts until the next comes."""
+    def chunks(
+        self, size: int, epoch: int | None = None, shuffle: bool = False, read_ahead: bool = False
+    ) -> Iterator[Chunk]:
+        """One pass. Only that of an ``epoch`` is augmented. A chunk lasts until the next comes.
+
+        With ``read_ahead``, another thread fills the next chunk while this one is in use.
+        """
         is_fresh = epoch is not None and (self.augment is not None or self.input_noise > 0)
         if len(self) <= size and not (shuffle or is_fresh):
             if not self._kept:
@@ -76,15 +84,31 @@ class Examples:
             yield self._kept[0]
             return
         order = self.order._replace(shuffle=1 + (epoch or 0) if shuffle else -1)
-        X, y, weights, *_ = self._empty_chunk(min(size, len(self)))
-        for first in range(0, len(self), size):
+        read_ahead = read_ahead and len(self) > 2 * size and self.augment is None
+        buffers = [self._empty_chunk(min(size, len(self))) for _ in range(1 + read_ahead)]
+
+        def chunk_at(first: int) -> Chunk:
+            X, y, weights, *_ = buffers[first // size % len(buffers)]
             n = min(size, len(self) - first)
             chunk = Chunk(X[:n], y[:n], weights[:n], first, len(self))
             key = mix(mix(order.seed, epoch), first) if is_fresh else None
-            self._fill(order, chunk, key if self.augment else None)
+            self._fill(
+                order, chunk, key if self.augment else None, 1 if read_ahead else self.n_jobs
+            )
             if is_fresh and self.input_noise:
                 add_noise(chunk.X, self.input_noise, key, chunk.X)
-            yield chunk
+            return chunk
+
+        if not read_ahead:
+            yield from map(chunk_at, range(0, len(self), size))
+            return
+        with ThreadPoolExecutor(1) as reader:
+            chunk = chunk_at(0)
+            for first in range(size, len(self), size):
+                coming = reader.submit(chunk_at, first)
+                yield chunk
+                chunk = coming.result()
+        yield chunk
 
     def _empty_chunk(self, n: int) -> Chunk:
         shapes = (n, self.X.shape[1]), (n, self.y.table.shape[1]), n
@@ -102,7 +126,9 @@ class Examples:
             Source(weights, np.zeros(1), np.array([1 / self.mean_weight])),
         )
 
-    def _fill(self, order: Order, chunk: Chunk, augment_key: int | None = None) -> None:
+    def _fill(
+        self, order: Order, chunk: Chunk, augment_key: int | None, n_jobs: int | None
+    ) -> None:
         X, y, labels, weights = self._sources
         first, rows = chunk.first, np.empty(len(chunk.X), np.intp)
         if augment_key is not None or not (is_native(X.values) and is_native(y.values)):
@@ -114,7 +140,7 @@ class Examples:
             order, first, labels = Order(len(rows)), 0, _NO_LABELS
         n_tasks = -(-len(rows) // ROWS_PER_TASK)
         arguments = order, first, X, y, labels, weights, rows, chunk
-        run_tasks(fill_chunk, n_tasks, *arguments, n_jobs=self.n_jobs)
+        run_tasks(fill_chunk, n_tasks, *arguments, n_jobs=n_jobs)
 
     def _fresh_rows(self, rows: Array, augment_key: int | None) -> Array:
         X = contiguous(self.X[rows], compute_dtype(self.X))

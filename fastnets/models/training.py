@@ -12,8 +12,8 @@ from fastnets.kernels.optimizer import (
     GRADIENT,
     MEASURE,
     PARAMETERS,
-    STEP_ROUTINES,
     Step,
+    step_routine,
 )
 from fastnets.kernels.training import Plan, train_chunk
 from fastnets.models.examples import Examples
@@ -21,8 +21,10 @@ from fastnets.runtime import Array, compiled, team_of, thread_count
 from fastnets.simd import aligned_zeros
 
 # A chunk stays in the cache, and is done with soon enough for Ctrl-C.
-_CHUNK_BYTES, _CHUNK_MULTIPLICATIONS = 2**21, 2**29
+_CHUNK_BYTES, _CHUNK_MULTIPLICATIONS = 2**20, 2**29
 _ROWS_BETWEEN_AVERAGES = 4096
+# With less than this in each step, a thread costs more in moved weights than it saves.
+_MULTIPLICATIONS_PER_THREAD = 2**16
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Learner:
     """Roughly how many multiplications predict one row."""
     penalized: Array
     """Which parameters, in their natural order, have weight decay."""
+    samples_at_once: int = 1
+    """How many rows the per-sample routine works on together, and so can share among threads."""
 
 
 class Trainer:
@@ -77,12 +81,16 @@ class Trainer:
         if batch <= 8 * rows or n_shards > 1:
             rows = max(rows // batch, 1) * batch
         per_sample = self.learner.train_samples if batch == 1 else None
-        routines = (per_sample, STEP_ROUTINES[plan.step.kind]) if per_sample else None
+        routines = (per_sample, step_routine(plan.step)) if per_sample else None
         losses, at_start = np.zeros(n_shards), self.steps
         shuffle = shuffle and batch < len(self.examples)
-        for chunk in self.examples.chunks(rows * n_shards, epoch, shuffle):
+        n_threads = self._threads_for(
+            self.learner.samples_at_once if per_sample else batch, n_shards
+        )
+        has_idle_thread = n_threads < thread_count(self.examples.n_jobs)
+        for chunk in self.examples.chunks(rows * n_shards, epoch, shuffle, has_idle_thread):
             plan = plan._replace(steps_before=self.steps if n_shards > 1 else at_start)
-            self._run(routines, plan, self._states, chunk, losses)
+            self._run(routines, plan, self._states, chunk, losses, n_threads)
             if n_shards > 1:
                 self.steps += -(-len(chunk.X) // (n_shards * batch))
             else:
@@ -104,11 +112,19 @@ class Trainer:
         losses = np.zeros(1)
         for chunk in chunks:
             plan = Plan(Step(kind), chunk.total, seed=self.examples.order.seed)
-            self._run(None, plan, self._probe, chunk, losses)
+            self._run(None, plan, self._probe, chunk, losses, self._threads_for(len(chunk.X)))
         return float(losses[0]) / chunk.total
 
-    def _run(self, routines: Any, plan: Plan, states: Array, chunk: Chunk, losses: Array) -> None:
+    def _threads_for(self, n_rows: int, n_shards: int = 1) -> int:
+        worthwhile = n_rows * self.learner.cost // _MULTIPLICATIONS_PER_THREAD if n_rows > 1 else 1
+        return min(
+            n_shards if n_shards > 1 else worthwhile or 1, thread_count(self.examples.n_jobs)
+        )
+
+    def _run(
+        self, routines: Any, plan: Plan, states: Array, chunk: Chunk, losses: Array, n_threads: int
+    ) -> None:
         train, take_step = routines or (self.learner.train_batches, None)
         job = train, take_step, self.learner.model, self._scratches[int(bool(routines))], plan
-        with team_of(self.examples.n_jobs) as team:
+        with team_of(n_threads) as team:
             train_chunk(team, job, states, chunk, losses)

@@ -1,7 +1,7 @@
 """The one way to compile and cache, and the one way to go parallel."""
 
 from fastnets.runtime.compiler import Array, compiled, inlined
-from fastnets.runtime.parallel import Team, run_tasks, spread, team_of, thread_count
+from fastnets.runtime.parallel import Team, keep_together, run_tasks, spread, team_of, thread_count
 from fastnets.runtime.routine import Routine, primitive
 from fastnets.runtime.target import VECTOR_BYTES, VECTOR_REGISTERS
 
@@ -13,6 +13,7 @@ __all__ = [
     "Team",
     "compiled",
     "inlined",
+    "keep_together",
     "primitive",
     "run_tasks",
     "spread",

@@ -42,7 +42,9 @@ class compiled(Routine):
         key = _fingerprint(arguments)
         if key not in self._entry_points:
             argument_types = tuple(map(_numba_type, arguments))
-            result = compile_cached(self.function, argument_types, nogil=True, **_OPTIONS)
+            result = compile_cached(
+                self.function, argument_types, nogil=True, pipeline_class=_WholeProgram, **_OPTIONS
+            )
             self._entry_points.setdefault(key, result)
         return self._entry_points[key].entry_point
 
@@ -94,6 +96,23 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _WholeProgramLibrary(codegen.JITCodeLibrary):
+    """Makes subroutines private, so that LLVM drops the arguments that they ignore."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr":
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _WholeProgram(compiler.Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _WholeProgramLibrary(self.state.targetctx.codegen(), "kernel")
+        self.state.library.enable_object_caching()
 
 
 @global_compiler_lock

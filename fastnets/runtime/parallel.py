@@ -18,13 +18,16 @@ from typing import Any, NamedTuple
 
 import joblib
 from numba import config, get_num_threads, prange, set_num_threads, types
-from numba.core import cgutils
 
+from fastnets.runtime import jobs
 from fastnets.runtime.cache import compile_cached
 from fastnets.runtime.compiler import compiled, inlined
-from fastnets.runtime.routine import Emitter, primitive
 
 SECONDS_BETWEEN_INTERRUPTS = 0.05
+
+# The fields of a board. The first holds the number of the job on offer, or 0, or _DISMISSED.
+_OPEN_JOB, _WORKER, _JOB, _JOBS_POSTED, _HELPERS_AT_WORK = range(5)
+_DISMISSED = -1
 
 # Numba's own pool aborts if two Python threads enter it, and OpenMP kills a forked child.
 # Whoever cannot have this lock works alone.
@@ -37,7 +40,8 @@ class Team(NamedTuple):
     """The threads that compiled code may ``spread`` tasks over."""
 
     size: int
-    driver: int
+    driver: int = 0
+    board: int = 0
 
 
 @cache
@@ -98,19 +102,21 @@ def spread(team: Team, task: compiled, n_tasks: int, arguments: tuple[Any, ...])
 
 @inlined
 def _spread_range(team: Team, task: compiled, start: int, stop: int, arguments: Any) -> None:
-    n_threads = min(team.size, stop - start)
-    worker, job = _package(task, (start + n_threads, 0, start, stop, arguments))
-    if n_threads > 1:
-        _call_address(team.driver, worker, job, n_threads)
+    fields = start, 0, stop, arguments
+    worker, job = jobs.worker_for(task, fields), jobs.on_stack(fields)
+    if min(team.size, stop - start) <= 1:
+        jobs.call_address(worker, job, 0)
+    elif team.board:
+        _post(team.board, worker, job)
     else:
-        _call_address(worker, job, 0)
-    if _has_failed(job):
+        jobs.call_address(team.driver, worker, job, min(team.size, stop - start))
+    if jobs.read(job, jobs.FAILED):
         raise RuntimeError("A parallel task raised an exception.")
 
 
 def _drive(worker: int, job: int, n_threads: int) -> None:
     for thread in prange(n_threads):
-        _call_address(worker, job, thread)
+        jobs.call_address(worker, job, thread)
 
 
 @cache
@@ -118,73 +124,56 @@ def _driver() -> Any:
     return types.CompileResultWAP(compile_cached(_drive, (types.intp,) * 3, parallel=True))
 
 
-def _procedure_pointer(context: Any, n_arguments: int) -> Any:
-    procedure = types.ExternalFunctionPointer(types.void(*[types.intp] * n_arguments), None)
-    return context.get_function_pointer_type(procedure)
+@inlined
+def keep_together(team: Team, routine: compiled, arguments: tuple[Any, ...]) -> None:
+    """Calls ``routine(team, *arguments)`` while the other threads wait at a board for its jobs.
+
+    That makes ``spread`` several times as quick. Nobody waits for a thread that has not turned up.
+    """
+    board = jobs.on_stack((0, 0, 0, 0, 0))
+    spread(team, _lead_or_help, team.size, (Team(team.size, 0, board), routine, arguments))
 
 
-@primitive
-def _call_address(address: Any, *integers: Any) -> tuple[Any, Emitter]:
-    def emit(context: Any, builder: Any, address: Any, *values: Any) -> None:
-        builder.call(builder.inttoptr(address, _procedure_pointer(context, len(values))), values)
-
-    return types.void, emit
-
-
-# The fields of a job, which the threads share.
-_NEXT_INDEX, _FAILED, _START, _STOP, _ARGUMENTS = range(5)
-
-
-@primitive
-def _has_failed(job: Any) -> tuple[Any, Emitter]:
-    def emit(context: Any, builder: Any, job: Any) -> Any:
-        fields = builder.inttoptr(job, cgutils.intp_t.as_pointer())
-        return builder.load(builder.gep(fields, [cgutils.intp_t(_FAILED)]))
-
-    return types.intp, emit
+@compiled
+def _lead_or_help(index: int, thread: int, team: Team, routine: compiled, arguments: Any) -> None:
+    if index > 0:  # Index 0 is claimed first, so there is always someone to wait for.
+        return _help(team.board, index)
+    fields = 0, 0, 1, (team, routine, arguments)
+    job = jobs.on_stack(fields)
+    jobs.call_address(jobs.worker_for(_lead, fields), job, 0)  # Exceptions end here.
+    jobs.write(team.board, _OPEN_JOB, _DISMISSED)
+    if jobs.read(job, jobs.FAILED):
+        raise RuntimeError
 
 
-@primitive
-def _package(task: Any, job_type: Any) -> tuple[Any, Emitter]:
-    """The addresses of a ``worker(job, thread)`` that runs tasks while any is left, and a job."""
-    callee = task.routine.subroutine(types.intp, types.intp, *job_type[_ARGUMENTS])
-    result_type = types.UniTuple(types.intp, 2)
-
-    def emit(context: Any, builder: Any, task: Any, job: Any) -> Any:
-        context.add_linking_libs([callee.library])
-        name = builder.module.get_unique_name("worker")
-        signature = _procedure_pointer(context, 2).pointee
-        worker = cgutils.get_or_insert_function(builder.module, signature, name)
-        worker.linkage = "internal"
-        _emit_worker(context, type(builder)(worker.append_basic_block()), callee, job.type)
-        pointers = worker, cgutils.alloca_once_value(builder, job)
-        addresses = [builder.ptrtoint(pointer, cgutils.intp_t) for pointer in pointers]
-        return context.make_tuple(builder, result_type, addresses)
-
-    return result_type, emit
+@compiled
+def _lead(index: int, thread: int, team: Team, routine: compiled, arguments: Any) -> None:
+    routine(team, *arguments)
 
 
-def _emit_worker(context: Any, builder: Any, callee: Any, job_layout: Any) -> None:
-    address, thread = builder.function.args
-    job = builder.inttoptr(address, job_layout.as_pointer())
-    fields = [cgutils.gep_inbounds(builder, job, 0, field) for field in range(_ARGUMENTS + 1)]
-    arguments = cgutils.unpack_tuple(builder, builder.load(fields[_ARGUMENTS]))
-    # A thread's first task is always the same, which keeps repeated work in its cache.
-    index = cgutils.alloca_once_value(builder, builder.add(builder.load(fields[_START]), thread))
-    stop, one = builder.load(fields[_STOP]), cgutils.intp_t(1)
+@compiled
+def _post(board: int, worker: int, job: int) -> None:
+    jobs.write(board, _WORKER, worker)
+    jobs.write(board, _JOB, job)
+    jobs.write(board, _OPEN_JOB, jobs.add(board, _JOBS_POSTED, 1) + 1)
+    jobs.call_address(worker, job, 0)
+    jobs.write(board, _OPEN_JOB, 0)
+    while jobs.read(board, _HELPERS_AT_WORK):
+        jobs.pause()
 
-    check, work, done = (builder.append_basic_block() for _ in range(3))
-    builder.branch(check)
-    with builder.goto_block(check):
-        builder.cbranch(builder.icmp_signed("<", builder.load(index), stop), work, done)
-    with builder.goto_block(work):
-        values = builder.load(index), thread, *arguments
-        status, _ = context.call_internal_no_propagate(
-            builder, callee.fndesc, callee.signature, values
-        )
-        with builder.if_then(status.is_error, likely=False):
-            builder.store(one, fields[_FAILED])
-        builder.store(builder.atomic_rmw("add", fields[_NEXT_INDEX], one, "monotonic"), index)
-        builder.branch(check)
-    with builder.goto_block(done):
-        builder.ret(context.get_dummy_value())
+
+@compiled
+def _help(board: int, thread: int) -> None:
+    done = 0
+    while True:
+        number = jobs.read(board, _OPEN_JOB)
+        if number == _DISMISSED:
+            return
+        if number <= done:
+            jobs.pause()
+            continue
+        jobs.add(board, _HELPERS_AT_WORK, 1)
+        if jobs.read(board, _OPEN_JOB) == number:  # Else its memory may be gone.
+            jobs.call_address(jobs.read(board, _WORKER), jobs.read(board, _JOB), thread)
+        jobs.add(board, _HELPERS_AT_WORK, -1)
+        done = number

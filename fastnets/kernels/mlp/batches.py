@@ -1,14 +1,16 @@
-"""Backpropagation in batches: ∂loss/∂w[o, i] = Σ over examples of delta[o] · value[i].
+"""Backpropagation in batches.
 
-A step has two phases. Threads first share the examples, for both passes; then they share the
-weights, and step each block while its gradient is in the cache. No sum ever crosses threads.
+Threads first share the examples, for both passes. Then they exchange whichever is smaller. Either
+they share the weights, read each other's units, and step each block while its gradient is in the
+cache; or each piece of the batch sums a gradient of its own. Sizes alone decide, never the team.
 """
 
 from typing import Any
 
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.mlp.convolution import filter_count, learn_filter
-from fastnets.kernels.mlp.layout import Net, Work, carve_work, panel_row, panel_tile
+from fastnets.kernels.mlp.gradient import sum_block
+from fastnets.kernels.mlp.layout import Net, Work, carve_work, panel_row
 from fastnets.kernels.mlp.losses import apply_loss
 from fastnets.kernels.mlp.passes import backward, forward, swap_layout
 from fastnets.kernels.mlp.smoothness import add_penalty_deltas, displace, find_penalty
@@ -17,23 +19,15 @@ from fastnets.kernels.randomness import add_noise, mix
 from fastnets.kernels.training import Plan, Slab, run_batches
 from fastnets.runtime import Array, Team, compiled, inlined, spread
 from fastnets.simd import (
-    TILE_ROWS,
-    Panel,
-    Rows,
-    Tile,
-    accumulate,
-    add_product,
+    keep_rolled,
     lane_sum,
     load,
-    load_rows,
     store,
-    store_tile,
     width,
     zeros,
 )
 
-# Below this many multiplications, waking threads and moving weights costs more than it saves.
-WORTH_SHARING = 400_000
+_MOST_PIECES = 8
 
 
 @compiled
@@ -53,24 +47,37 @@ def _examples_per_panel(net: Net, like: Array, kind: int) -> int:
 @inlined
 def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
     team, net, state, scratch = context
-    size = net.most_panels * net.n_units * width(panel_row(state))
+    lanes, size, learns = width(panel_row(state)), state.shape[1], slab.step.kind != MEASURE
+    work_size = net.most_panels * net.n_units * lanes
     parameters, losses = state[PARAMETERS], scratch[-net.most_panels :]
-    if net.objective.weight_noise and slab.step.kind != MEASURE:
-        parameters = scratch[3 * size : 3 * size + len(parameters)]
+    if net.objective.weight_noise and learns:
+        parameters = scratch[3 * work_size : 3 * work_size + size]
         add_noise(state[PARAMETERS], net.objective.weight_noise, mix(slab.key, 0), parameters)
-    work = carve_work(scratch, size, parameters)
+    work, pieces = carve_work(scratch, work_size, parameters), scratch[3 * work_size + size :]
     n_panels = -((slab.start - slab.stop) // _examples_per_panel(net, state, slab.step.kind))
-    if n_panels * width(panel_row(state)) * net.cost < WORTH_SHARING:
-        team = Team(1, 0)
-    n_tasks = min(team.size, n_panels)
-    spread(team, _pass_panels, n_tasks, (net, work, chunk, slab, n_panels, n_tasks, losses))
-    if slab.step.kind != MEASURE:
+    n_pieces = _count_pieces(n_panels, n_panels * lanes * net.n_units, size) * learns
+    n_pieces *= filter_count(net.convolution) == 0
+    n_tasks = n_pieces or min(team.size, n_panels)
+    shares = n_panels, n_tasks, size * (n_pieces > 0)
+    spread(team, _pass_panels, n_tasks, (net, work, chunk, slab, shares, pieces, losses))
+    if n_pieces:
+        _follow_pieces(net, state, slab, pieces, n_pieces)
+    elif learns:
         n_tasks = filter_count(net.convolution) + len(net.blocks) + 1
         spread(team, _learn_block, n_tasks, (net, work, state, slab, n_panels))
     loss = 0.0
     for panel in range(n_panels):
         loss += losses[panel]
     return loss
+
+
+@inlined
+def _count_pieces(n_panels: int, n_values: int, n_parameters: int) -> int:
+    """A power of two, or 0 if gradients would be more to exchange than the units' values."""
+    count = 1
+    while 2 * count <= min(n_panels, n_values // (2 * n_parameters), _MOST_PIECES):
+        count *= 2
+    return count if count > 1 else 0
 
 
 @compiled
@@ -81,13 +88,15 @@ def _pass_panels(
     work: Work,
     chunk: Chunk,
     slab: Slab,
-    n_panels: int,
-    n_tasks: int,
+    shares: tuple[int, int, int],
+    pieces: Array,
     losses: Array,
 ) -> None:
+    n_panels, n_tasks, piece_size = shares
     like, learns = panel_row(work.values), slab.step.kind != MEASURE
-    smooths, stop = learns and net.objective.smoothness > 0, (task + 1) * n_panels // n_tasks
-    for first in range(task * n_panels // n_tasks, stop, net.group):
+    smooths = learns and net.objective.smoothness > 0
+    start, stop = task * n_panels // n_tasks, (task + 1) * n_panels // n_tasks
+    for first in range(start, stop, net.group):
         last = min(first + net.group, stop)
         for panel in range(first, last):
             _enter(net, work, chunk, slab, panel)
@@ -104,6 +113,9 @@ def _pass_panels(
                 swap_layout(net, work, panel, layer.source, layer.n_hidden, True)
         if learns:
             backward(net, work, first, last)
+    if piece_size:
+        for block in range(len(net.blocks) + 1):
+            sum_block(net, work, block, start, stop, pieces[task * piece_size :], False)
 
 
 @compiled
@@ -130,57 +142,26 @@ def _enter(net: Net, work: Work, chunk: Chunk, slab: Slab, panel: int) -> None:
 def _learn_block(
     task: int, thread: int, net: Net, work: Work, state: Array, slab: Slab, n_panels: int
 ) -> None:
-    lanes, block = width(panel_row(state)), task - filter_count(net.convolution)
+    block = task - filter_count(net.convolution)
     if block < 0:
-        learn_filter(net.convolution, task, net, work, state, n_panels * lanes, slab)
-    elif block < len(net.blocks):
-        layer = net.layers[net.blocks[block, 0]]
-        _learn_weights(net, work, state, slab, n_panels, layer, net.blocks[block, 1:])
-    else:
-        _learn_biases(net, work, state, slab, n_panels)
+        learn_filter(
+            net.convolution, task, net, work, state, n_panels * width(panel_row(state)), slab
+        )
+        return
+    start, stop = sum_block(net, work, block, 0, n_panels, state[GRADIENT], not slab.opens)
+    if slab.closes:
+        follow_gradient(rescaled(slab.step, 1.0, 1.0 * (start < net.biases)), state, start, stop)
 
 
 @compiled
-def _learn_weights(
-    net: Net, work: Work, state: Array, slab: Slab, n_panels: int, layer: Any, outputs: Array
-) -> None:
-    wide, narrow = panel_tile(state), zeros(state, TILE_ROWS, 1)
-    for i in range(0, layer.n_in, width(wide)):
-        for o in range(outputs[0], outputs[1], TILE_ROWS):
-            place = layer, o, outputs[1] - o, i
-            if layer.n_in - i > width(narrow):
-                _sum_products(net, work, state[GRADIENT], slab.opens, n_panels, place, wide)
-            else:
-                _sum_products(net, work, state[GRADIENT], slab.opens, n_panels, place, narrow)
+def _follow_pieces(net: Net, state: Array, slab: Slab, pieces: Array, n_pieces: int) -> None:
+    like, size, gradient = zeros(state), state.shape[1], state[GRADIENT]
+    for at in range(0, size, width(like)):
+        total = like if slab.opens else load(gradient, at, like)
+        for piece in range(n_pieces):
+            total += load(pieces, piece * size + at, like)
+            keep_rolled()
+        store(gradient, at, total)
     if slab.closes:
-        start = layer.weights + outputs[0] * layer.out_stride
-        follow_gradient(slab.step, state, start, layer.weights + outputs[1] * layer.out_stride)
-
-
-@inlined
-def _sum_products(
-    net: Net, work: Work, gradient: Array, opens: bool, n_panels: int, place: Any, total: Tile
-) -> None:
-    layer, o, n_rows, i = place
-    lanes, at = width(panel_row(gradient)), layer.weights + o * layer.out_stride + i
-    if not opens:
-        total = load_rows(gradient, at, layer.out_stride, total, n_rows)
-    for panel in range(n_panels):
-        start = panel * net.n_units * lanes
-        deltas = Rows(work.deltas, start + (layer.target + o) * lanes, lanes, 1, TILE_ROWS)
-        values = Panel(work.rows, start + layer.source + i, net.n_units)
-        total = accumulate(add_product, total, deltas, values, lanes)
-    store_tile(gradient, at, layer.out_stride, total, n_rows, width(total))
-
-
-@compiled
-def _learn_biases(net: Net, work: Work, state: Array, slab: Slab, n_panels: int) -> None:
-    like, gradient = panel_row(state), state[GRADIENT, net.biases :]
-    for layer in net.layers:
-        for unit in range(layer.target, layer.target + layer.n_out):
-            total = like
-            for panel in range(n_panels):
-                total += load(work.deltas, (panel * net.n_units + unit) * width(like), like)
-            gradient[unit] = lane_sum(total) + (0 if slab.opens else gradient[unit])
-    if slab.closes:
-        follow_gradient(rescaled(slab.step, 1.0, 0.0), state, net.biases, state.shape[1])
+        follow_gradient(slab.step, state, 0, net.biases)
+        follow_gradient(rescaled(slab.step, 1.0, 0.0), state, net.biases, size)

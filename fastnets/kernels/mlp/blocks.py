@@ -11,7 +11,6 @@ many steps later. W and V move once a block, and threads share them by columns.
 from typing import Any, NamedTuple
 
 from fastnets.kernels.examples import Chunk
-from fastnets.kernels.mlp.batches import WORTH_SHARING
 from fastnets.kernels.mlp.layout import Net, carve_work, panel_row, panel_tile
 from fastnets.kernels.mlp.samples import learn_example
 from fastnets.kernels.optimizer import PARAMETERS, PLAIN, VELOCITY, Step
@@ -84,8 +83,6 @@ def train_blocks(
     like, stride, step = panel_row(state), entry.in_stride, planned_step(plan, 0, 1)
     block = _carve_block(scratch[3 * net.n_units :], stride)
     _find_answers(take_step, step, state, block.answers)
-    if BLOCK * net.cost < WORTH_SHARING:
-        team = Team(1, 0)
     n, loss, n_tasks = len(chunk.X), 0.0, 1 - -entry.n_out // width(like)
     for start in range(0, n + BLOCK, BLOCK):
         rows = max(start - BLOCK, 0), min(start, n), min(start + BLOCK, n)

@@ -106,6 +106,8 @@ def _forward(net: Net, work: Work, layer: Any, is_summed: bool) -> None:
         unit, products = layer.target + o, square_tile(like)
         if is_summed:
             total = load(work.rows, unit, like)
+        elif n_out - o == 1:
+            total = like + _dot(work, layer.weights + o * stride, layer.source, layer.n_in)
         else:
             start, source = layer.weights + o * stride, layer.source
             for i in range(0, layer.n_in, width(like)):
@@ -117,6 +119,23 @@ def _forward(net: Net, work: Work, layer: Any, is_summed: bool) -> None:
         is_real = lane_numbers(like) < n_out - o
         store(work.values, unit, where(is_real, value, like))
         store(work.deltas, unit, where(is_real, slope, like))
+
+
+@inlined
+def _dot(work: Work, weights_at: int, unit: int, n: int) -> float:
+    """A lone output would wait on one chain of sums, so it gets four."""
+    four, one, i = zeros(work.values, 1, 4), zeros(work.values), 0
+    while n - i > 3 * width(one):
+        four = fma(
+            load(work.parameters, weights_at + i, four), load(work.values, unit + i, four), four
+        )
+        i += width(four)
+        keep_rolled()
+    while i < n:
+        one = fma(load(work.parameters, weights_at + i, one), load(work.values, unit + i, one), one)
+        i += width(one)
+        keep_rolled()
+    return lane_sum(four) + lane_sum(one)
 
 
 @inlined

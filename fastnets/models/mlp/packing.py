@@ -145,8 +145,9 @@ def learner_for(
             per_sample, entry_multiple = blocks.train_blocks, PANEL_VECTORS * lanes
     packing = pack(a, dtype, objective, entry_multiple)
     net = packing.net
-    scratch_size = 3 * net.most_panels * net.n_units * packing.panel_lanes + net.most_panels
-    scratch_size += packing.size * bool(objective.weight_noise)
+    work_size = net.most_panels * net.n_units * packing.panel_lanes
+    # After the units come the noisy weights, the pieces' gradients and the panels' losses.
+    scratch_size = 3 * work_size + packing.size + work_size // 2 + net.most_panels
     if per_sample is blocks.train_blocks:
         scratch_size += blocks.scratch_size(a.n_inputs, int(net.layers[0]["in_stride"]))
     n_weights = sum(n_in * n_out for n_in, n_out in a.shapes)
@@ -159,4 +160,5 @@ def learner_for(
         _round_up(scratch_size, _CACHE_LINE),
         net.cost,
         np.arange(len(packing.positions)) < n_weights,
+        blocks.BLOCK if per_sample is blocks.train_blocks else 1,
     )
