@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastnets.models.descent import DivergenceError as DivergenceError
+    from fastnets.models.interpolation import RBFInterpolator as RBFInterpolator
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
     from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
     from fastnets.models.kernel_matrix import kernel_operator as kernel_operator
@@ -20,15 +21,13 @@ if TYPE_CHECKING:
     from fastnets.models.rbf_features import RBFFeatures as RBFFeatures
     from fastnets.models.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
     from fastnets.models.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
+    from fastnets.models.regularization import RegularizationNetwork as RegularizationNetwork
     from fastnets.models.separability import separability_probability as separability_probability
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
-    "RBFFeatures": "models.rbf_features",
-    "RBFNetworkClassifier": "models.rbf_network",
-    "RBFNetworkRegressor": "models.rbf_network",
     "DivergenceError": "models.descent",
     "KNeighborsClassifier": "models.neighbor_averages",
     "KNeighborsRegressor": "models.neighbor_averages",
@@ -36,6 +35,11 @@ _HOMES = {
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
     "NearestNeighbors": "models.neighbors",
+    "RBFFeatures": "models.rbf_features",
+    "RBFInterpolator": "models.interpolation",
+    "RBFNetworkClassifier": "models.rbf_network",
+    "RBFNetworkRegressor": "models.rbf_network",
+    "RegularizationNetwork": "models.regularization",
     "kernel_matrix": "models.kernel_matrix",
     "kernel_matvec": "models.kernel_matrix",
     "kernel_operator": "models.kernel_matrix",

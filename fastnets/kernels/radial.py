@@ -31,6 +31,11 @@ class RadialFunction(NamedTuple):
     max_features: int = sys.maxsize
     """In more dimensions than this, nothing is known about definiteness."""
 
+    @property
+    def is_polyharmonic(self) -> bool:
+        """Whether σ is a mere factor, up to a polynomial, and so no shape to be tuned."""
+        return self.min_degree >= 0 and self.sigma_power == 0
+
     def is_positive_definite(self, n_features: int) -> bool:
         return self.min_degree < 0 and n_features <= self.max_features
 

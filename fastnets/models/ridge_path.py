@@ -28,7 +28,7 @@ def check_alpha(alpha: Any) -> str | float:
 @dataclass(frozen=True)
 class RidgePath:
     eigenvalues: Array
-    """s, none negative."""
+    """s. ``of`` takes any below zero for rounding errors."""
     projections: Array
     """Uᵀy, with a column for each target."""
     alphas: Array
@@ -74,7 +74,7 @@ class RidgePath:
         unfitted = self._unfitted
         errors = (self.projections**2).sum(axis=1) @ unfitted**2 + max(residual_sum, 0)
         freedom = max(n_rows - n_unpenalized - len(unfitted), 0) + unfitted.sum(axis=0)
-        return errors * (n_rows / np.where(freedom > 0, freedom, np.inf)) ** 2
+        return errors * (n_rows / np.where(freedom == 0, np.inf, freedom)) ** 2
 
     def validation(self, features: Array, targets: Array) -> Array:
         """The squared error on other rows, whose prediction is ``features`` @ (Uᵀy / (s + α))."""
@@ -86,5 +86,5 @@ class RidgePath:
         return errors
 
     def best(self, errors: Array) -> float:
-        """The alpha with the least error. Ties go to the smoother fit."""
-        return float(self.alphas[len(errors) - 1 - np.argmin(errors[::-1])])
+        """The alpha with the least error. Ties, to within rounding, go to the smoother fit."""
+        return float(self.alphas[errors <= np.nanmin(errors) * (1 + 1e-9)][-1])

@@ -1,0 +1,325 @@
+"""Interpolation of scattered data by radial functions, with SciPy's conventions."""
+
+import math
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from types import GenericAlias
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import LinAlgWarning
+
+from fastnets.kernels.radial import RADIAL_FUNCTIONS
+from fastnets.models.inputs import (
+    as_matrix,
+    as_numeric,
+    check_integer,
+    check_real,
+    finite,
+    refuse_hidden_values,
+    row_slices,
+)
+from fastnets.models.interpolants import (
+    MOST_FOR_ELIMINATION,
+    GlobalInterpolant,
+    LocalInterpolant,
+    Problem,
+)
+from fastnets.models.interpolation_tuning import Tuner
+from fastnets.models.kernel_system import MISFIT_TOLERANCE, orthonormal_basis, warn_of_misfit
+from fastnets.models.polynomial_tail import PolynomialTail
+from fastnets.models.resources import blas_threads, refuse_oversized
+from fastnets.models.scaling import Scaling
+from fastnets.models.state import Stateful
+from fastnets.runtime import Array
+
+_ADVICE = "Sites may be too close, or epsilon too small. Raise epsilon or smoothing."
+
+
+class RBFInterpolator(Stateful):
+    """Interpolates scattered data in any number of dimensions, as SciPy's class of this name does.
+
+    The interpolant is Σ wⱼ φ(ε‖x − yⱼ‖) plus a polynomial. All arithmetic is float64.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_sites, n_features)
+        The sites. Equal sites without smoothing are merged, and get their mean value.
+    d : array-like of shape (n_sites, ...)
+        The values there, real or complex.
+    neighbors : int, optional
+        Interpolate each query from this many nearest sites. By default, from all.
+    smoothing : float, array-like of shape (n_sites,) or "auto", default=0.0
+        Added to the diagonal of the kernel matrix. "auto" minimises the leave-one-out error.
+    kernel : str, default="thin_plate_spline"
+        Any kernel of `kernel_matrix`. Those that SciPy has follow its signs and scales.
+    epsilon : float or "auto", optional
+        The inverse of the kernel's width. "auto" minimises the leave-one-out error. It may be
+        omitted for "linear", "thin_plate_spline", "cubic" and "quintic".
+    degree : int, optional
+        Of the polynomial; −1 for none. By default the least that the kernel needs, or 0.
+    n_jobs : int, optional
+        Threads; all cores by default.
+
+    Attributes
+    ----------
+    epsilon : float
+    smoothing : ndarray of shape (n_sites,)
+        As given, or as chosen.
+
+    Warns
+    -----
+    scipy.linalg.LinAlgWarning
+        If the system is too ill-conditioned to match the values. The message gives the misfit.
+    """
+
+    __class_getitem__: Any = classmethod(GenericAlias)
+
+    def __init__(
+        self,
+        y: ArrayLike,
+        d: ArrayLike,
+        neighbors: float | None = None,
+        smoothing: ArrayLike | str = 0.0,
+        kernel: str = "thin_plate_spline",
+        epsilon: float | str | None = None,
+        degree: int | None = None,
+        *,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.y, self.n_jobs = finite(_as_points(y, "y"), "y", np.float64).copy(), n_jobs
+        self.d, self.d_shape, self._is_complex = _as_values(d, len(self.y))
+        self.kernel = kernel.lower() if isinstance(kernel, str) else repr(kernel)
+        if self.kernel not in RADIAL_FUNCTIONS:
+            raise ValueError(f"`kernel` must be one of {list(RADIAL_FUNCTIONS)}, got {kernel!r}.")
+        smooths, widens = _is_auto(smoothing), _is_auto(epsilon)
+        self.smoothing = _as_smoothing(0.0 if smooths else smoothing, len(self.y))
+        self.epsilon = 1.0 if widens else _as_epsilon(epsilon, self.kernel)
+        self.degree = _as_degree(degree, self.kernel)
+        self.neighbors = None if neighbors is None else _as_count(neighbors, len(self.y))
+        widens = widens and not RADIAL_FUNCTIONS[self.kernel].is_polyharmonic
+        with blas_threads(n_jobs):
+            base = self._standardize(merges=not smooths)
+            if smooths or widens:
+                base = self._tune(base, smooths, widens)
+            self._problem = self._with_epsilon(base, self.epsilon)
+            if self._k is None:
+                self._solve(base, may_narrow=widens and not smooths)
+                warn_of_misfit(self._solution.misfit, self._values.scale.max(), _ADVICE)
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """The interpolant at each row of ``x``, in the shape (n_queries, ...) of ``d``."""
+        return self._evaluate(x, differentiate=False)[..., 0]
+
+    def gradient(self, x: ArrayLike) -> Array:
+        """The gradient at each row of ``x``, in the shape (n_queries, ..., n_features)."""
+        return self._evaluate(x, differentiate=True)
+
+    def _standardize(self, merges: bool) -> Problem:
+        """The problem with sites and values of size 1, and still the user's smoothing."""
+        (n, n_features), degree = self.y.shape, self.degree
+        n_terms, n_used = math.comb(degree + n_features, n_features), self.neighbors or n
+        if n_terms > n_used:
+            raise ValueError(
+                f"At least {n_terms} data points are required when `degree` is {degree} and there "
+                f"are {n_features} dimensions, but each fit has {n_used}."
+            )
+        advice = "Use neighbors=50 or so, which fits each query from its nearest sites."
+        refuse_oversized(
+            8 * n_used * (n_used + 6 * n_terms), f"Solving for {n_used:,} sites", advice
+        )
+        # A power of two leaves the differences between sites exact.
+        half_extent = max(column.max() / 2 - column.min() / 2 for column in self.y.T)
+        self._unit = 2.0 ** min(math.frexp(half_extent)[1], 1023)
+        shift = self.d.max(axis=0) / 2 + self.d.min(axis=0) / 2 if degree >= 0 else 0 * self.d[0]
+        scale = abs(self.d - shift).max(axis=0)
+        self._values = Scaling(shift, np.where(scale > 0, scale, scale.max() or 1.0))
+        arrays = self.y / self._unit, self._values.apply(self.d, np.float64), self.smoothing
+        points, targets, smoothing = _merge_equal_sites(*arrays) if merges else arrays
+        self._k = n_used if n_used < len(points) else None
+        tail = PolynomialTail.around(points, degree)
+        if self._k is None:
+            _check_rank(tail.values(points), n_terms, n)
+        return Problem(self.kernel, 1.0, points, targets, smoothing, degree, tail)
+
+    def _shape(self, epsilon: float) -> tuple[float, float]:
+        """σ, and the factor from SciPy's kernel, and so from its smoothing, to ours."""
+        radial = RADIAL_FUNCTIONS[self.kernel]
+        with np.errstate(over="ignore", divide="ignore"):
+            sigma = (
+                1
+                / (np.float64(epsilon) * self._unit)
+                / (2**0.5 if self.kernel == "gaussian" else 1)
+            )
+            if radial.is_polyharmonic and self.degree >= radial.min_degree:
+                order = {"linear": 1, "thin_plate_spline": 2, "cubic": 3, "quintic": 5}[self.kernel]
+                return 1.0, float(np.clip(sigma**order, 1e-250, 1e250))
+        if not 1e-100 < sigma < 1e100:
+            raise ValueError(f"epsilon={epsilon:g} is out of all proportion to the sites' spread.")
+        return float(sigma), float(sigma**radial.sigma_power)
+
+    def _with_epsilon(self, base: Problem, epsilon: float) -> Problem:
+        sigma, factor = self._shape(epsilon)
+        return replace(base, sigma=sigma, smoothing=base.smoothing * factor)
+
+    def _tune(self, base: Problem, smooths: bool, widens: bool) -> Problem:
+        tuner = Tuner(base, self._k, smooths, self.n_jobs)
+        if widens:
+            width = tuner.width(lambda width: self._with_epsilon(base, 1 / (width * self._unit)))
+            self.epsilon = 1 / (width * self._unit)
+        if smooths:
+            ours = tuner.smoothing(self._with_epsilon(base, self.epsilon))
+            self.smoothing = np.full(len(self.y), ours / self._shape(self.epsilon)[1])
+            return replace(base, smoothing=self.smoothing)
+        return base
+
+    def _solve(self, base: Problem, may_narrow: bool) -> None:
+        for n_left in range(8 if may_narrow else 0, -1, -1):
+            self._solution = self._problem.system(self.n_jobs).solve(base.targets)
+            if self._solution.misfit <= MISFIT_TOLERANCE or not n_left:
+                return
+            self.epsilon *= 2  # The sample that chose it was sparser than the sites.
+            self._problem = self._with_epsilon(base, self.epsilon)
+
+    @cached_property
+    def _interpolant(self) -> GlobalInterpolant | LocalInterpolant:
+        if self._k is None:
+            return GlobalInterpolant(self._problem, self._solution, self.n_jobs)
+        return LocalInterpolant(self._problem, self._k, self.n_jobs)
+
+    def _evaluate(self, x: ArrayLike, differentiate: bool) -> Array:
+        x, n_features, interpolant = _as_points(x, "x"), self.y.shape[1], self._interpolant
+        if x.shape[1] != n_features:
+            raise ValueError(
+                f"Expected the second axis of `x` to have length {n_features}, not {x.shape[1]}."
+            )
+        out = np.empty((len(x), self.d.shape[1], n_features if differentiate else 1))
+        row_bytes = 8 * (n_features + out[0].size + len(self._problem.tail.table) + (self._k or 0))
+        misfit, n_undetermined = 0.0, 0
+        uses_lapack = (self._k or 0) > MOST_FOR_ELIMINATION
+        with np.errstate(over="ignore", invalid="ignore"), blas_threads(1 if uses_lapack else None):
+            for rows in row_slices(len(x), row_bytes):
+                queries = finite(x[rows], "x", np.float64, rows.start) / self._unit
+                _refuse_overflow(queries)
+                if isinstance(interpolant, GlobalInterpolant):
+                    out[rows] = interpolant.evaluate(queries, differentiate, self.n_jobs)
+                else:
+                    found = interpolant.evaluate(queries, differentiate, self.n_jobs)
+                    out[rows] = found.values
+                    misfit = max(misfit, found.misfits.max(), found.noises.max())
+                    n_undetermined += int(found.is_undetermined.sum())
+            out *= self._values.scale[:, None] / (self._unit if differentiate else 1)
+            out += 0 if differentiate else self._values.shift[:, None]
+        _refuse_overflow(out)
+        warn_of_misfit(misfit, self._values.scale.max(), _ADVICE)
+        if n_undetermined:
+            _warn_of_rank(f"The nearest sites of {n_undetermined} queries")
+        if self._is_complex:
+            out = out[:, ::2] + 1j * out[:, 1::2]
+        return out.reshape(len(x), *self.d_shape, -1)
+
+
+def _is_auto(setting: Any) -> bool:
+    return isinstance(setting, str) and setting == "auto"
+
+
+def _as_points(points: ArrayLike, name: str) -> Array:
+    array = as_numeric(points, name)
+    if array.ndim != 2:
+        raise ValueError(f"`{name}` must be a 2-dimensional array. Its shape is {array.shape}.")
+    return as_matrix(array, name)
+
+
+def _as_values(d: ArrayLike, n_sites: int) -> tuple[Array, tuple[int, ...], bool]:
+    """Real columns, two for each complex one; the shape of a value; whether it is complex."""
+    refuse_hidden_values(d, "d")
+    is_complex = np.iscomplexobj(d)
+    values = np.asarray(d) if is_complex else as_numeric(d, "d")
+    if values.shape[:1] != (n_sites,) or values.size == 0:
+        raise ValueError(
+            f"Expected the first axis of `d` to have length {n_sites}, and no axis to be empty. "
+            f"Its shape is {values.shape}."
+        )
+    columns = np.array(values, complex if is_complex else float, order="C").reshape(n_sites, -1)
+    return finite(columns.view(float), "d", np.float64), values.shape[1:], is_complex
+
+
+def _as_smoothing(smoothing: Any, n_sites: int) -> Array:
+    amounts = finite(as_numeric(smoothing, "smoothing"), "smoothing", np.float64)
+    if amounts.shape not in ((), (n_sites,)) or amounts.min() < 0:
+        raise ValueError(
+            f"Expected `smoothing` to be 'auto', a number or of shape ({n_sites},), and not negative."
+        )
+    return np.full(n_sites, amounts)
+
+
+def _as_epsilon(epsilon: Any, kernel: str) -> float:
+    if epsilon is not None:
+        return check_real(np.asarray(epsilon)[()], "epsilon, if not 'auto',", "(0, inf)")
+    if not RADIAL_FUNCTIONS[kernel].is_polyharmonic:
+        raise ValueError(f"`epsilon` must be specified for {kernel!r}: give a number, or 'auto'.")
+    return 1.0
+
+
+def _whole(number: Any) -> Any:
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _as_count(neighbors: Any, n_sites: int) -> int:
+    return (
+        n_sites
+        if neighbors == math.inf
+        else min(check_integer(_whole(neighbors), "neighbors"), n_sites)
+    )
+
+
+def _as_degree(degree: Any, kernel: str) -> int:
+    least = RADIAL_FUNCTIONS[kernel].min_degree
+    degree = max(least, 0) if degree is None else check_integer(_whole(degree), "`degree`", -1)
+    if -1 < degree < least:
+        message = (
+            f"`degree` should not be below {least} for {kernel!r}: the system may be singular."
+        )
+        warnings.warn(message, UserWarning, stacklevel=3)
+    return degree
+
+
+def _merge_equal_sites(points: Array, targets: Array, smoothing: Array) -> tuple[Array, ...]:
+    """One site with the mean value for each set of equal ones that have no smoothing."""
+    is_exact = smoothing == 0
+    bits = (points[is_exact] + 0.0).view(np.uint64)
+    mixers = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) | 1
+    if np.diff(np.sort(bits @ mixers)).all():  # Sorting whole rows would take ten times as long.
+        return points, targets, smoothing
+    labels = np.column_stack([points, np.where(is_exact, -1, np.arange(len(points)))])
+    _, firsts, groups = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+    sums, order = np.zeros((len(firsts), targets.shape[1])), np.argsort(firsts)
+    np.add.at(sums, groups.ravel(), targets)
+    means = sums / np.bincount(groups.ravel())[:, None]
+    return points[firsts[order]], means[order], smoothing[firsts[order]]
+
+
+def _check_rank(terms: Array, n_terms: int, n_sites: int) -> None:
+    rank = orthonormal_basis(terms).shape[1]
+    if rank < n_terms == n_sites:
+        raise np.linalg.LinAlgError(
+            f"The matrix of monomials does not have full column rank ({rank} of {n_terms}), and "
+            "there is no site to spare. Add sites, or lower `degree`."
+        )
+    if rank < terms.shape[1]:
+        _warn_of_rank("The sites")
+
+
+def _warn_of_rank(subject: str) -> None:
+    message = (
+        f"{subject} lie on a line, plane or other surface that does not determine the polynomial. "
+        "Values on it are sound; values away from it, and slopes across it, are arbitrary."
+    )
+    warnings.warn(message, LinAlgWarning, stacklevel=4)
+
+
+def _refuse_overflow(array: Array) -> None:
+    if not np.isfinite(array).all():
+        raise ValueError("The interpolant overflows float64: `x` is too far from the sites.")

@@ -1,0 +1,188 @@
+"""The dense system of an expansion in radial functions, held in one n × n matrix:
+
+    (sign · G + diag(smoothing)) w + P c = d,    Pᵀ w = 0
+
+P holds the unpenalised terms, such as a polynomial. Projecting them out of the matrix leaves one
+that is positive definite for most kernels, so Cholesky serves at half the cost of LU.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import LinAlgWarning, blas, eigh, lapack, svd
+
+from fastnets.kernels.kernel_matrix import Expansion, fill_kernel_matrix, pack_centers
+from fastnets.kernels.radial import RadialFunction
+from fastnets.models.ridge_path import RidgePath
+from fastnets.runtime import Array
+
+Solver = Callable[[Array], Array]
+
+MISFIT_TOLERANCE = 1e-6
+"""How far a solution may miss its equations, as a share of the largest target."""
+JITTERS = tuple(10.0**power for power in range(-15, -4, 2))
+"""Extra smoothing for an ill-conditioned system, as shares of the matrix's entries."""
+RANK_TOLERANCE = 1e-10
+_EPSILON = np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True)
+class Solution:
+    weights: Array
+    coefficients: Array
+    misfit: float
+
+
+@dataclass(frozen=True)
+class KernelSystem:
+    """All arrays are float64. Targets have columns, each scaled to about 1."""
+
+    radial: RadialFunction
+    points: Array
+    sigma: float
+    smoothing: Array
+    terms: Array
+    """P."""
+    sign: float
+    is_definite: bool
+    """Whether sign · G is positive definite in theory, once P is projected out."""
+    n_jobs: int | None
+
+    def cross_matrix(self, queries: Array) -> Array:
+        """sign · φ, from each query to each point."""
+        out = np.empty((len(queries), len(self.points)))
+        centers = pack_centers(self.points, self.sigma, self.n_jobs)
+        fill_kernel_matrix(self.radial, queries, centers, out, self.n_jobs)
+        return out if self.sign > 0 else np.negative(out, out=out)
+
+    def multiply(self, weights: Array) -> Array:
+        centers = pack_centers(self.points, self.sigma, self.n_jobs)
+        products = Expansion(self.radial, centers, weights).values(self.points, self.n_jobs)
+        return self.sign * products + self.smoothing[:, None] * weights
+
+    def entry_size(self) -> float:
+        size = float(abs(self.cross_matrix(self.points[:1])).max())
+        if not size < 1e300:
+            raise ValueError("The kernel overflows float64 at this width. Rescale the data.")
+        return size or 1.0
+
+    def solve(self, targets: Array) -> Solution:
+        """The solution, or failing that the steadiest near one. Callers must check its misfit."""
+        size = self.entry_size()
+        attempts = [(self.is_definite, jitter) for jitter in (0.0, *JITTERS)]
+        if self.is_definite:  # Rounding spoils the definiteness of flat kernels before their use.
+            attempts.insert(1, (False, 0.0))
+        best, least_error = None, np.inf
+        for is_definite, jitter in attempts:
+            nearby = replace(
+                self, smoothing=self.smoothing + jitter * size, is_definite=is_definite
+            )
+            try:
+                weights, coefficients, misfit = self._attempt(nearby.factorize(), targets)
+            except np.linalg.LinAlgError:
+                continue
+            # Huge weights can match the sites and still leave rounding noise all around them.
+            noise = _EPSILON * size * float(np.linalg.norm(weights, axis=0).max())
+            if (error := misfit + 100 * noise) < least_error:
+                best, least_error = Solution(weights, coefficients, max(misfit, noise)), error
+            if best and (best.misfit <= MISFIT_TOLERANCE or 1e5 * noise < misfit):
+                break
+        if best is None:
+            raise np.linalg.LinAlgError("The kernel matrix is singular, even with some smoothing.")
+        return best
+
+    def factorize(self) -> Solver:
+        """A function from d to w."""
+        scales = self._balance()
+        matrix, basis = self._projected(scales)
+        if self.is_definite:
+            factor, status = lapack.dpotrf(matrix, lower=1, clean=0, overwrite_a=1)
+        else:
+            work = int(lapack.dsytrf_lwork(len(matrix), lower=1)[0])
+            factor, pivots, status = lapack.dsytrf(matrix, lower=1, lwork=work, overwrite_a=1)
+        if status:
+            raise np.linalg.LinAlgError("The kernel matrix is singular to working precision.")
+
+        def solve(targets: Array) -> Array:
+            right = _reject(basis, scales * targets)
+            if self.is_definite:
+                return scales * _reject(basis, lapack.dpotrs(factor, right, lower=1)[0])
+            return scales * _reject(basis, lapack.dsytrs(factor, pivots, right, lower=1)[0])
+
+        return solve
+
+    def ridge_path(self, roots: Array, targets: Array, smallest: float) -> tuple[RidgePath, Array]:
+        """The path over further smoothing, and its U, for rows weighted by the squares of ``roots``."""
+        # P's own directions get an eigenvalue below all others, and so are easily dropped.
+        lowest = -(self.entry_size() * 4 * (roots**2).sum() + self.smoothing.max())
+        matrix, basis = self._projected(roots, lowest)
+        values, vectors = eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
+        values, vectors = values[basis.shape[1] :], vectors[:, basis.shape[1] :]
+        # Some kernels have negative eigenvalues, which no alpha may cancel exactly.
+        path = RidgePath.of(
+            np.maximum(values, -1.3 * values), vectors.T @ (roots * targets), smallest
+        )
+        return replace(path, eigenvalues=values), vectors
+
+    def steady_part(self, path: RidgePath, roots: Array) -> RidgePath:
+        """Without the alphas whose weights are so large that rounding would show in the fit."""
+        squares = (path.projections**2).mean(axis=1) @ (
+            path.eigenvalues[:, None] + path.alphas
+        ) ** -2
+        noises = _EPSILON * self.entry_size() * np.sqrt(squares * np.mean(roots**2))
+        return replace(path, alphas=path.alphas[noises <= max(MISFIT_TOLERANCE / 100, noises[-1])])
+
+    def _attempt(self, solve: Solver, targets: Array) -> tuple[Array, Array, float]:
+        """w, c and their misfit, after one step of refinement if they need it."""
+        scales, weights, residuals = self._balance(), np.zeros_like(targets), targets
+        fit_terms = np.linalg.pinv(scales * self.terms, RANK_TOLERANCE) * scales.T
+        for _ in range(2):
+            weights += solve(residuals)
+            rest = targets - self.multiply(weights)
+            residuals = rest - self.terms @ (coefficients := fit_terms @ rest)
+            if (misfit := float(abs(residuals).max())) < MISFIT_TOLERANCE / 100:
+                break
+        return weights, coefficients, misfit
+
+    def _balance(self) -> Array:
+        """Row scales that keep one point's heavy smoothing from drowning the other points."""
+        diagonal = self.entry_size() + self.smoothing[:, None]
+        return np.sqrt(diagonal.min() / diagonal)
+
+    def _projected(self, scales: Array, eigenvalue: float | None = None) -> tuple[Array, Array]:
+        """The lower triangle of ΠAΠ + eigenvalue · QQᵀ, and Q, which spans P. Π is I − QQᵀ."""
+        matrix = self.cross_matrix(self.points).T  # LAPACK works in place on Fortran's order.
+        matrix[np.diag_indices_from(matrix)] += self.smoothing
+        if (scales != 1).any():
+            matrix *= scales
+            matrix *= scales.T
+        basis = orthonormal_basis(scales * self.terms)
+        if basis.size:
+            if eigenvalue is None:
+                eigenvalue = self.entry_size() + self.smoothing.min()
+            image = blas.dgemm(1.0, matrix, basis)
+            image -= basis @ (basis.T @ image + eigenvalue * np.eye(basis.shape[1])) / 2
+            matrix = blas.dsyr2k(-1.0, basis, image, 1.0, matrix, lower=1, overwrite_c=1)
+        return matrix, basis
+
+
+def orthonormal_basis(columns: Array) -> Array:
+    vectors, sizes, _ = svd(columns, full_matrices=False, check_finite=False)
+    return vectors[:, sizes > RANK_TOLERANCE * sizes.max(initial=0)]
+
+
+def _reject(basis: Array, columns: Array) -> Array:
+    return columns - basis @ (basis.T @ columns)
+
+
+def warn_of_misfit(misfit: float, unit: float, advice: str) -> None:
+    """``misfit`` is a share of ``unit``, the size of the targets."""
+    if not misfit <= MISFIT_TOLERANCE:
+        warnings.warn(
+            f"The system is ill-conditioned: its best solution has a misfit of {misfit * unit:.2g}, "
+            f"on values that vary by {unit:.2g}. {advice}",
+            LinAlgWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,49 @@
+"""The polynomial that an interpolant adds to its radial functions."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Self
+
+import numpy as np
+
+from fastnets.runtime import Array
+
+
+@dataclass(frozen=True)
+class PolynomialTail:
+    """Monomials in coordinates that run from −1 to 1 over the sites."""
+
+    table: Array
+    """Monomial m is monomial ``table[m, 0]`` times coordinate ``table[m, 1]``. The first is 1."""
+    middle: Array
+    radii: Array
+
+    @classmethod
+    def around(cls, points: Array, degree: int) -> Self:
+        """Leaves out the coordinates in which all points agree."""
+        low, high = np.array([(column.min(), column.max()) for column in points.T]).T
+        axes, places, table = np.flatnonzero(high > low).tolist(), {}, []
+        for order in range(degree + 1):
+            for factors in combinations_with_replacement(axes, order):
+                places[factors] = len(table)
+                table.append((places[factors[:-1]], factors[-1]) if factors else (0, 0))
+        radii = np.where(high > low, (high - low) / 2, 1.0)
+        return cls(np.array(table, np.intp).reshape(-1, 2), (low + high) / 2, radii)
+
+    def values(self, X: Array) -> Array:
+        """Of shape (rows, monomials)."""
+        offsets, values = (X - self.middle) / self.radii, np.ones((len(self.table), len(X)))
+        for m, (parent, axis) in enumerate(self.table[1:], 1):
+            values[m] = values[parent] * offsets[:, axis]
+        return values.T
+
+    def gradients(self, X: Array, coefficients: Array) -> Array:
+        """Of ``values(X) @ coefficients``, in the shape (rows, targets, features)."""
+        offsets, values = (X - self.middle) / self.radii, self.values(X)
+        gradients = np.zeros((len(X), coefficients.shape[1], X.shape[1]))
+        pulls = np.repeat(coefficients[:, None], len(X), axis=1)
+        for m in range(len(self.table) - 1, 0, -1):  # The chain rule, from the last product back.
+            parent, axis = self.table[m]
+            gradients[:, :, axis] += pulls[m] * values[:, parent, None] / self.radii[axis]
+            pulls[parent] += pulls[m] * offsets[:, axis, None]
+        return gradients

@@ -1,0 +1,131 @@
+"""Chooses a regularization network's σ and α. Each σ costs one eigendecomposition."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from fastnets.kernels.radial import RadialFunction
+from fastnets.models.inputs import row_slices
+from fastnets.models.kernel_system import KernelSystem
+from fastnets.models.resources import refuse_oversized
+from fastnets.models.ridge_path import RidgePath
+from fastnets.models.width_search import refine_width, scan_widths
+from fastnets.runtime import Array
+
+_ROWS_TO_SCAN, _ROWS_TO_REFINE = 500, 1500
+
+
+class Sample(NamedTuple):
+    """Rows in float64, with standard targets and positive weights."""
+
+    points: Array
+    targets: Array
+    weights: Array
+
+    def on(self, rows: Array | slice) -> "Sample":
+        return Sample(*(array[rows] for array in self))
+
+    def distinct(self, most: int, rng: np.random.Generator) -> "Sample":
+        """Rows in random order. Copies become one heavier row, or each would vouch for the other."""
+        some = self.on(rng.permutation(len(self.points))[:most])
+        table = np.hstack([some.points, some.targets])
+        _, firsts, groups = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        merged = some.on(firsts)._replace(weights=np.bincount(groups.ravel(), some.weights))
+        # The shuffle depends on the set of rows alone, so that weights act exactly like repeats.
+        return merged.on(np.random.default_rng(0).permutation(len(firsts)))
+
+
+@dataclass(frozen=True)
+class Model:
+    """A regularization network, but for σ and α."""
+
+    radial: RadialFunction
+    has_intercept: bool
+    n_jobs: int | None
+
+    def system(self, points: Array, sigma: float, smoothing: Array) -> KernelSystem:
+        terms = np.ones((len(points), int(self.has_intercept)))
+        is_definite = self.radial.is_positive_definite(points.shape[1])
+        return KernelSystem(
+            self.radial, points, sigma, smoothing, terms, 1.0, is_definite, self.n_jobs
+        )
+
+
+@dataclass(frozen=True)
+class Choice:
+    sigma: float
+    path: RidgePath
+    errors: Array
+    """The mean squared error for each of the path's alphas."""
+
+
+@dataclass(frozen=True)
+class Tuner:
+    model: Model
+    alpha: str | float
+    training: Sample
+    validation: Sample | None
+    least_alpha: float
+    """As a share of the largest eigenvalue."""
+
+    def choose(self, sigma: float | None, verbose: bool) -> Choice:
+        n = len(self.training.points)
+        refuse_oversized(24 * n * n, f"Tuning on {n:,} rows", "Lower max_tuning_rows.")
+        with tqdm(desc="tuning", unit="trial", disable=not verbose) as bar:
+
+            @cache
+            def trial(n_rows: int, sigma: float) -> Choice:
+                bar.update()
+                return self._on_first(n_rows)._try(sigma)
+
+            def error(n_rows: int) -> Callable[[float], float]:
+                return lambda sigma: trial(min(n_rows, n), sigma).errors.min()
+
+            if sigma is None:
+                sigma = typical_distance(self.training)
+                if not self.model.radial.is_polyharmonic:
+                    start = scan_widths(error(_ROWS_TO_SCAN), sigma)
+                    sigma = refine_width(error(_ROWS_TO_REFINE), start)
+            return trial(n if isinstance(self.alpha, str) else min(n, 2), sigma)
+
+    def _on_first(self, n_rows: int) -> Self:
+        return replace(self, training=self.training.on(slice(n_rows)))
+
+    def _try(self, sigma: float) -> Choice:
+        points, targets, weights = self.training
+        system, roots = self.model.system(points, sigma, 0 * weights), np.sqrt(weights)[:, None]
+        path, vectors = system.ridge_path(roots, targets, self.least_alpha)
+        if isinstance(self.alpha, str):
+            path = system.steady_part(path, roots)
+        else:
+            path = replace(path, alphas=np.maximum(path.alphas[:1], self.alpha))
+        if self.validation is not None:
+            errors = self._validate(system, path, roots * vectors, self.validation)
+        elif self.alpha == "gcv":
+            errors = path.generalized(len(points), self.model.has_intercept) / weights.sum()
+        else:
+            errors = path.leave_one_out(vectors) / weights.sum()
+        return Choice(sigma, path, errors / targets.shape[1])
+
+    def _validate(self, system: KernelSystem, path: RidgePath, basis: Array, held: Sample) -> Array:
+        _, targets, weights = self.training
+        # The intercept is whatever makes the weighted mean residual zero.
+        shares = (self.model.has_intercept * weights / weights.sum())[:, None]
+        mean_row, mean_target = system.multiply(shares).T, shares.T @ targets
+        errors = np.zeros(len(path.alphas))
+        for rows in row_slices(len(held.points), 8 * len(weights)):
+            roots = np.sqrt(held.weights[rows, None])
+            features = (system.cross_matrix(held.points[rows]) - mean_row) @ basis
+            errors += path.validation(roots * features, roots * (held.targets[rows] - mean_target))
+        return errors / held.weights.sum()
+
+
+def typical_distance(sample: Sample) -> float:
+    """The root mean square distance from the mean."""
+    offsets = sample.points - sample.points[0]
+    offsets -= np.average(offsets, axis=0, weights=sample.weights)
+    return float(np.average((offsets**2).sum(axis=1), weights=sample.weights)) ** 0.5 or 1.0
