@@ -21,6 +21,7 @@ from fastnets.simd import (
     accumulate,
     add_product,
     fma,
+    keep_rolled,
     lane_count,
     lane_numbers,
     lane_sum,
@@ -33,7 +34,6 @@ from fastnets.simd import (
     width,
     zeros,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 SPARE = 2 * lane_count(np.float64)
 _SMALLEST_SINGULAR_VALUE = 100 * float(np.finfo(np.float64).eps)  # R's rule.

@@ -2,10 +2,12 @@
 
 It minimises Σⱼ wⱼ φ(‖xⱼ − c‖ / h) (yⱼ − β·t(xⱼ − c))² + ridge ‖β[1:]‖², where t(x) holds 1, the
 features, and for degree 2 their products. Vectors run across the neighbours, a chunk at a time.
+
+``table[j]`` holds xⱼ, yⱼ, wⱼ and the variance of yⱼ.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from fastnets.kernels import least_squares as solver
 from fastnets.kernels.least_squares import SPARE
 from fastnets.kernels.neighborhoods import (
     Candidates,
+    Scan,
     kernel_weights,
     scan_points,
     take_candidates,
@@ -21,6 +24,7 @@ from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     aligned_zeros,
     gather,
+    keep_rolled,
     lane_numbers,
     lane_sum,
     load,
@@ -30,18 +34,9 @@ from fastnets.simd import (
     width,
     zeros,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 _CHUNK = 256
 _WORK_PER_TASK = 2**21
-
-
-class Points(NamedTuple):
-    """``table[j]`` holds x, y, w, and the factor of the j-th term of ``Fits.variances``."""
-
-    table: Array
-    counts: Array
-    panels: Array  # Empty, unless neighbourhoods come from a scan.
 
 
 class Rule(NamedTuple):
@@ -50,7 +45,6 @@ class Rule(NamedTuple):
     n_neighbors: int
     squared_bandwidth: float  # 0 stands for the squared radius times ``stretch``.
     stretch: float
-    squared_reach: float  # Farther points are ignored.
     squared_gap: float  # If the nearest point is farther, the neighbourhood is empty.
     leave_out: bool  # Whether to ignore a point at the centre.
     tolerance: float  # The least pivot for which the normal equations will do.
@@ -67,7 +61,7 @@ class Fits(NamedTuple):
     leverages: Array  # [query, ridge]: l at the centre, for a weight wφ of 1.
     spreads: Array  # [query]: Σⱼ wⱼ φⱼ ‖xⱼ − c‖².
     slopes: Array  # [query, output, feature]
-    variances: Array  # [query, 0]: Σⱼ lⱼ² times the table's factor.
+    variances: Array  # [query, 0]: Σⱼ lⱼ² times the variance of yⱼ.
     rows: Array  # [query, point]: l itself, which needs ``variances``.
 
 
@@ -85,33 +79,38 @@ def fit_cost(n_terms: int, n_outputs: int, n_members: int, n_ridges: int) -> int
 
 
 def fit_locally(
-    points: Points,
+    table: Array,
     rule: Rule,
     by_gradient: bool,
     centers: Array,
     queries: Array,
     which: Array,
-    candidates: Candidates,
+    source: Candidates | Scan,
     fits: Fits,
     n_jobs: int | None,
 ) -> None:
     """Fits at ``centers[which]``, whose candidates are listed in that order."""
-    offsets, n_outputs = candidates.offsets, fits.values.shape[2]
-    longest = len(points.counts) if len(points.panels) else int((offsets[1:] - offsets[:-1]).max())
+    if isinstance(source, Scan):
+        find, longest = scan_points, len(source.counts)
+    else:
+        find, longest = take_candidates, int((source.offsets[1:] - source.offsets[:-1]).max())
+    n_outputs = fits.values.shape[2]
     cost = fit_cost(rule.n_terms, n_outputs, longest, len(rule.ridges))
     per_task = max(_WORK_PER_TASK // cost, 1)
     n_tasks = -(-len(which) // per_task)
     n_threads = min(thread_count(n_jobs), n_tasks)
     n_columns = (rule.n_terms + n_outputs) // SPARE * SPARE + 2 * SPARE
     scratch = _Scratch(
-        np.empty((n_threads, longest + 32)),
-        np.empty((n_threads, longest + 32), np.intp),
+        np.empty((n_threads, longest + 4 * SPARE)),
+        np.empty((n_threads, longest + 4 * SPARE), np.intp),
         aligned_zeros((n_threads, n_columns + centers.shape[1], _CHUNK + SPARE), np.float64),
         aligned_zeros((n_threads, 2, rule.n_terms + 1, n_columns), np.float64),
         np.zeros((n_threads, 8, n_columns)),
     )
     descend = solver.descend if by_gradient else None
-    arguments = points, rule, descend, centers, queries, which, candidates, fits, scratch
+    smoother_row = _smoother_row if fits.variances.size else None
+    routines = find, descend, smoother_row
+    arguments = *routines, table, rule, centers, queries, which, source, fits, scratch
     run_tasks(_fit_some, n_tasks, per_task, *arguments, n_jobs=n_threads)
 
 
@@ -160,34 +159,27 @@ def _fill_design(around: _Neighborhood, start: int, n_terms: int, design: Array)
 
 
 @inlined
-def _find_neighborhood(
-    points: Points,
+def _neighborhood(
+    table: Array,
     rule: Rule,
-    centers: Array,
-    i: int,
-    candidates: Candidates,
-    place: int,
+    center: Array,
     squared: Array,
     members: Array,
+    size: int,
+    squared_radius: float,
 ) -> _Neighborhood:
-    table, counts, panels = points
-    k = rule.n_neighbors
-    if len(panels):
-        size, radius = scan_points(
-            centers, i, panels, counts, len(table), k, rule.squared_reach, squared, members
-        )
-    else:
-        size, radius = take_candidates(candidates, place, counts, k, squared, members)
-    is_near = False
-    for j in range(size):
-        is_near |= squared[j] <= rule.squared_gap
-        members[j] *= table.shape[1]
-    for j in range(SPARE):
-        members[size + j] = 0
-    bandwidth = rule.squared_bandwidth if rule.squared_bandwidth > 0 else radius * rule.stretch
+    """Also turns the members into offsets in the table, and fills them up to a whole tile."""
+    like = zeros(members, 1, 2)
+    for j in range(0, size, width(like)):
+        store(members, j, load(members, j, like) * table.shape[1])
+    store(members, size, like)
+    j = 0
+    while j < size and squared[j] > rule.squared_gap:
+        j += 1
+    bandwidth = rule.squared_bandwidth or squared_radius * rule.stretch
     scale, least = 1 / max(bandwidth, 1e-300), 0.0 if rule.leave_out else -1.0
-    size *= is_near
-    return _Neighborhood(table, centers[i], squared, members, size, rule.kernel, scale, least)
+    size = size if j < size else 0
+    return _Neighborhood(table, center, squared, members, size, rule.kernel, scale, least)
 
 
 @compiled
@@ -249,13 +241,15 @@ def _fit_some(
     task: int,
     thread: int,
     per_task: int,
-    points: Points,
+    find: compiled,
+    descend: compiled | None,
+    smoother_row: compiled | None,
+    table: Array,
     rule: Rule,
-    descend: Any,
     centers: Array,
     queries: Array,
     which: Array,
-    candidates: Candidates,
+    source: Candidates | Scan,
     fits: Fits,
     scratch: _Scratch,
 ) -> None:
@@ -267,7 +261,8 @@ def _fit_some(
     n_columns, n_slopes = n_terms + n_outputs, min(centers.shape[1], n_terms - 1)
     for place in range(task * per_task, min((task + 1) * per_task, len(which))):
         i = which[place]
-        around = _find_neighborhood(points, rule, centers, i, candidates, place, squared, members)
+        size, radius = find(source, centers[i : i + 1], place, rule.n_neighbors, squared, members)
+        around = _neighborhood(table, rule, centers[i], squared, members, size, radius)
         solver.clear(gram)
         for start in range(0, around.size, _CHUNK):
             n_rows = _fill_design(around, start, n_terms, design)
@@ -277,10 +272,10 @@ def _fit_some(
             terms[1 + a] = queries[i, a] - centers[i, a]
             fits.spreads[i] += gram[1 + a, 1 + a]
             keep_rolled()
-        if not gram[0, 0] > 1e-250:
-            fits.values[i, 0, 0] = math.nan
-            continue
         for r in range(len(rule.ridges)):
+            if not gram[0, 0] > 1e-250:
+                fits.values[i, r, 0] = math.nan
+                continue
             ridge = rule.ridges[r]
             is_easy = solver.cholesky(gram, n_terms, n_columns, ridge, rule.tolerance, factor)
             is_triangular = is_easy or _factor_carefully(
@@ -299,7 +294,5 @@ def _fit_some(
                 solver.project(factor, n_terms, is_triangular, terms, n_columns)
                 solver.solve(factor, n_terms, is_triangular, n_columns, solution)
                 fits.leverages[i, r] = solution[0]
-            if fits.variances.shape[1]:
-                fits.variances[i, 0] = _smoother_row(
-                    around, n_terms, solution, design, fits.rows[i]
-                )
+            if smoother_row is not None:
+                fits.variances[i, 0] = smoother_row(around, n_terms, solution, design, fits.rows[i])

@@ -17,6 +17,7 @@ from fastnets.simd import (
     Lanes,
     Tile,
     fma,
+    keep_rolled,
     lane_count,
     lane_numbers,
     lane_sum,
@@ -26,7 +27,6 @@ from fastnets.simd import (
     width,
     zeros,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 _PROXIES = 12
 _BLOCK = 4 * _PROXIES

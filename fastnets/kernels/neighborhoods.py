@@ -1,8 +1,9 @@
 """Which points take part in a local fit, and with what weight.
 
-A point stands for ``counts[j]`` equal rows of the data. A neighbourhood is written to ``squared``,
-its squared distances, and ``members``, its points' numbers. It comes either from a search's
+A point stands for ``counts[j]`` equal rows of the data. A neighbourhood comes from a search's
 candidates, or from a scan of all points, which is quicker when it holds a good share of them.
+Both write its squared distances to ``squared`` and its points' numbers to ``members``, and return
+its size and the squared distance of the k-th row.
 """
 
 import math
@@ -16,21 +17,25 @@ from fastnets.runtime import Array, compiled, inlined
 from fastnets.simd import (
     TILE_COLUMNS,
     Tile,
+    astype,
     exp,
+    keep_rolled,
+    lane_bits,
     lane_max,
     lane_min,
+    lane_numbers,
     lane_sum,
     load,
     maximum,
     minimum,
     sqrt,
     store,
+    store_selected,
     where,
     width,
     zeros,
     zeros_like,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 KERNELS = "tricube", "epanechnikov", "uniform", "gaussian", "inverse_distance"
 _TRICUBE, _EPANECHNIKOV, _UNIFORM, _GAUSSIAN, _INVERSE_DISTANCE = range(len(KERNELS))
@@ -44,6 +49,14 @@ class Candidates(NamedTuple):
     offsets: Array
     distances: Array
     indices: Array
+    counts: Array  # Empty if all are 1.
+
+
+class Scan(NamedTuple):
+    panels: Array
+    counts: Array  # 0 for the copies that fill the last panel.
+    n_points: int
+    squared_reach: float  # Farther points are ignored.
 
 
 @inlined
@@ -56,44 +69,36 @@ def kernel_weights(kernel: int, u_squared: Tile) -> Tile:
         return exp(-0.5 * u_squared)
     if kernel == _INVERSE_DISTANCE:
         return minimum(1.0 / sqrt(u_squared), INVERSE_DISTANCE_PEAK)
-    return zeros_like(u_squared) + 1.0
+    return where(u_squared * _EDGE <= 1.0, zeros_like(u_squared) + 1.0, 0.0)
 
 
 @compiled
 def take_candidates(
-    candidates: Candidates, row: int, counts: Array, k: int, squared: Array, members: Array
+    candidates: Candidates, center: Array, row: int, k: int, squared: Array, members: Array
 ) -> tuple[int, float]:
-    """The size and squared radius of the neighbourhood of k rows. Empty counts mean all 1."""
-    offsets, distances, indices = candidates
+    offsets, distances, indices, counts = candidates
     start, size = offsets[row], min(offsets[row + 1] - offsets[row], k)
     if len(counts):
         taken, available, size = 0.0, size, 0
         while taken < k and size < available:
             taken += counts[indices[start + size]]
             size += 1
-    distances, indices = distances[start:], indices[start:]
-    for j in range(size):
-        squared[j], members[j] = distances[j] ** 2, indices[j]
+    for j in range(0, size, width(zeros(squared))):
+        distance = load(distances, start + j, zeros(squared), size - j)
+        store(squared, j, distance * distance)
+        store(members, j, load(indices, start + j, zeros(members), size - j))
     return size, squared[size - 1] if size else 0.0
 
 
 @compiled
 def scan_points(
-    centers: Array,
-    row: int,
-    panels: Array,
-    counts: Array,
-    n_points: int,
-    k: int,
-    reach: float,
-    squared: Array,
-    members: Array,
+    scan: Scan, center: Array, row: int, k: int, squared: Array, members: Array
 ) -> tuple[int, float]:
-    """Like ``take_candidates``, up to a squared ``reach``. Counts are 0 past the last point."""
+    panels, counts, n_points, squared_reach = scan
     like = zeros(panels, 1, TILE_COLUMNS)
     farthest = like
     for panel in range(len(panels)):
-        distances = distance_tile(squared_euclidean, like, centers, row, panels, panel)
+        distances = distance_tile(squared_euclidean, like, center, 0, panels, panel)
         store(squared, panel * width(like), distances)
         farthest = maximum(farthest, distances)
     radius, excess = _select(squared, counts, lane_max(farthest), k)
@@ -103,11 +108,13 @@ def scan_points(
         if squared[j] == radius:
             excess -= counts[j]
             squared[j] = radius if excess < 0 else math.nan
-    size, limit = 0, min(radius, reach)
-    for j in range(n_points):
-        distance = squared[j]
-        squared[size], members[size] = distance, j
-        size += distance <= limit
+    store(squared, n_points, like + math.nan)
+    size, limit, numbers = 0, min(radius, squared_reach), astype(lane_numbers(like), members)
+    for j in range(0, n_points, width(like)):
+        distances = load(squared, j, like)
+        chosen = lane_bits(distances <= limit)
+        store_selected(members, size, numbers + j, chosen)
+        size = store_selected(squared, size, distances, chosen)
     return size, radius
 
 

@@ -1,6 +1,7 @@
 """Locally weighted regression in any number of features: LOESS as an estimator."""
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -24,7 +25,7 @@ from fastnets.models.inputs import (
 )
 from fastnets.models.local_selection import Replicates, choose
 from fastnets.models.local_sites import Sites, Targets, distinct_rows, trimmed_scaling
-from fastnets.models.local_smoother import Geometry, Settings, Smoother
+from fastnets.models.local_smoother import Geometry, Report, Settings, Smoother
 from fastnets.models.local_statistics import LocalStatistics, pseudovalues, summarize
 from fastnets.models.scaling import Scaling
 from fastnets.models.smoothing import binary_scaling, robustness_weights
@@ -150,7 +151,13 @@ class LocallyWeightedRegressor(Regressor):
                     for smoother, layer in zip(smoothers, self._layers(), strict=True)
                 ]
                 self._settings = choose(
-                    smoothers, replicates, settings, choose_size, choose_ridge, self.n_jobs
+                    smoothers,
+                    replicates,
+                    settings,
+                    choose_size,
+                    choose_ridge,
+                    self.n_jobs,
+                    self.verbose,
                 )
         robust_weights[rows] = self._robust
         self.robust_weights_ = robust_weights.reshape(-1, *self._output_shape)
@@ -286,7 +293,9 @@ class LocallyWeightedRegressor(Regressor):
 
     def _reweigh(self) -> bool:
         """One robust pass, unless it would leave an output no weight."""
-        robust = np.column_stack([*map(robustness_weights, (self._y - self._fitted()).T)])
+        residuals, previous = self._y - self._fitted(), np.broadcast_to(self._robust, self._y.shape)
+        ranges = np.ptp(self._y, axis=0)
+        robust = np.column_stack([*map(robustness_weights, residuals.T, previous.T, ranges)])
         if not (self._weights * robust.T).any(axis=1).all():
             return False
         self._robust = robust
@@ -294,18 +303,27 @@ class LocallyWeightedRegressor(Regressor):
         return True
 
     def _fitted(self) -> Array:
-        with tqdm(total=len(self._sites.points), disable=not self.verbose, unit="row") as bar:
-            return self._fit_at(self._sites.points, [], bar).values[self._sites.of_row, 0]
+        with self._progress(len(self._sites.points) * len(self._smoothers)) as report:
+            return self._fit_at(self._sites.points, [], report).values[self._sites.of_row, 0]
 
     @cached_property
     def _statistics(self) -> LocalStatistics:
         y, geometry = self._y, self._smoothers[0].geometry
         if (self._robust != 1).any():
             y = pseudovalues(y, self._fitted(), self._weights, self._robust)
-        return summarize(geometry, self._sites, y, self._weights, self._settings, self.n_jobs)
+        with self._progress(len(self._sites.points)) as report:
+            data = geometry, self._sites, y, self._weights
+            return summarize(*data, self._settings, self.n_jobs, report)
 
-    def _fit_at(self, queries: Array, extras: Collection[str], bar: tqdm | None) -> Fits:
-        report = int if bar is None else lambda count: bar.update(count / len(self._smoothers))
+    @contextmanager
+    def _progress(self, n_fits: int) -> Iterator[Report]:
+        if not self.verbose:  # Even a disabled bar costs a good part of a one-row prediction.
+            yield lambda count: None
+            return
+        with tqdm(total=n_fits, unit="fit") as bar:
+            yield bar.update
+
+    def _fit_at(self, queries: Array, extras: Collection[str], report: Report) -> Fits:
         parts = [
             smoother.fit(queries, self._settings, self.n_jobs, extras, report)
             for smoother in self._smoothers
@@ -319,9 +337,9 @@ class LocallyWeightedRegressor(Regressor):
         )
 
     def _stream(self, X: Array, extras: Collection[str]) -> Iterator[tuple[slice, Fits]]:
-        bar = tqdm(total=len(X), unit="row") if self.verbose else None
-        for rows, block in finite_blocks(X, "X", np.float64):
-            yield rows, self._fit_at(self._standard(block), extras, bar)
+        with self._progress(len(X) * len(self._smoothers)) as report:
+            for rows, block in finite_blocks(X, "X", np.float64):
+                yield rows, self._fit_at(self._standard(block), extras, report)
 
     def _allocate(self, X: Array, *trailing: int) -> Array:
         return np.empty((len(X), *self._output_shape, *trailing), compute_dtype(self._dtype, X))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from fastnets.kernels.local_regression import Fits, fit_cost
 from fastnets.models.local_smoother import Settings, Smoother
@@ -15,7 +16,7 @@ _GROWTH = 1.6
 _MOST_NEIGHBORS = 1000
 _SAMPLE_SIZES = 50, 2000
 _WORK = 2**30
-_AS_GOOD = 1.002  # Among errors this close, fewer neighbours are quicker and more ridge is safer.
+_AS_GOOD = 1.002  # Among errors this close, fewer neighbours are quicker.
 _CHANCE_COPIES = 8
 
 
@@ -41,6 +42,7 @@ def choose(
     choose_size: bool,
     choose_ridge: bool,
     n_jobs: int | None,
+    verbose: bool,
 ) -> Settings:
     """The settings with the least error at a sample of the sites, summed over the smoothers."""
     geometry = smoothers[0].geometry
@@ -65,7 +67,7 @@ def choose(
         return smoother.fit_without(centers[:count], candidates, trial, ridges, n_jobs)
 
     best, least, misses = settings, np.inf, 0
-    for size in sizes:
+    for size in tqdm(sizes, "leave-one-out", disable=not verbose):
         trial, ridges = replace(settings, n_neighbors=size), np.array([settings.ridge])
         if choose_ridge:
             spreads = fit(smoothers[0], trial, np.empty(0), 100).spreads
@@ -75,13 +77,19 @@ def choose(
             _errors(fit(smoother, trial, ridges), smoother, rows, sample, settings.peak)
             for smoother, rows in zip(smoothers, replicates, strict=True)
         )
-        lowest = np.min(errors)
+        lowest = np.sum(errors, axis=0).min()
         if lowest * _AS_GOOD < least:
-            best = replace(trial, ridge=float(ridges[errors <= lowest * _AS_GOOD][-1]))
+            best = replace(trial, ridge=float(ridges[_last_as_good(np.asarray(errors))]))
             least, misses = lowest, 0
         elif size and size > 4 * n_terms and (misses := misses + 1) == 3:
             break
     return best
+
+
+def _last_as_good(errors: Array) -> int:
+    """The most ridge within half a standard error of the best. It guards against odd queries."""
+    excess = errors - errors[:, errors.sum(axis=0).argmin(), None]
+    return np.flatnonzero(excess.sum(axis=0) <= 0.5 * np.linalg.norm(excess, axis=0))[-1]
 
 
 def _sizes(n_sites: int, n_terms: int, has_replicates: bool) -> list[int | None]:
@@ -97,7 +105,7 @@ def _sample(smoothers: list[Smoother], size: int) -> Array:
 
 
 def _errors(fits: Fits, smoother: Smoother, rows: Replicates, sample: Array, peak: float) -> Array:
-    """For each ridge, the weighted squared error over the rows of the sampled sites.
+    """For each sampled site and each ridge, the weighted squared error over the site's rows.
 
     The other sites act like one observation of their fit, with a weight of 1 / leverage. The
     prediction for a row is the weighted mean of that and the rows that stay.
@@ -110,4 +118,4 @@ def _errors(fits: Fits, smoother: Smoother, rows: Replicates, sample: Array, pea
     own = weights * peak * np.where(is_alone[:, 0], 1e12 / np.mean(targets.weights), fits.leverages)
     kept = 1 + own * rows.kept_shares[sample, None]
     scatter = rows.scatter[sample, None] * np.square((1 + own) / kept)
-    return (scatter + weights * misses / np.square(kept)).sum(axis=0)
+    return scatter + weights * misses / np.square(kept)

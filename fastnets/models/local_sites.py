@@ -36,7 +36,7 @@ class Targets:
 
     means: Array
     weights: Array
-    variance_factors: Array
+    variances: Array
 
     @classmethod
     def of(cls, sites: Sites, y: Array, weights: Array, variances: Array) -> Self:
@@ -57,7 +57,7 @@ def distinct_rows(X: Array) -> tuple[Array, Array]:
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> 29
     ranked = np.sort(hashes)
-    first_equal = rows = np.arange(len(X))
+    rows = np.arange(len(X))
     if (ranked[1:] != ranked[:-1]).all():
         return rows, rows
     order = np.argsort(hashes)

@@ -8,20 +8,23 @@ from functools import cached_property
 import numpy as np
 
 from fastnets.kernels.distances import pack_panels
-from fastnets.kernels.local_regression import Fits, Points, Rule, fit_locally
-from fastnets.kernels.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates
+from fastnets.kernels.local_regression import Fits, Rule, fit_locally
+from fastnets.kernels.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates, Scan
 from fastnets.models.local_sites import Sites, Targets
 from fastnets.models.search import SearchIndex
 from fastnets.runtime import Array
 
 _NEIGHBORS_PER_BLOCK = 2**19
 # A search costs about this many times more for each neighbour than a scan does for each point.
-_SEARCH_COST = 16
+_SEARCH_COST = 10
 _GAUSSIAN_REACH = 13.0  # In bandwidths. A weight from farther away is lost in rounding.
-_NO_CANDIDATES = Candidates(np.empty(0, np.intp), np.empty(0), np.empty(0, np.intp))
+_QUERIES_PER_PROBE = 128
 
-Block = tuple[Array, Candidates]
-"""The numbers of some queries, and their candidates."""
+Block = tuple[Array, Candidates | Scan]
+"""The numbers of some queries, and where their neighbours come from."""
+
+Report = Callable[[int], object]
+"""Is told how many more fits are done."""
 
 
 @dataclass(frozen=True)
@@ -66,63 +69,59 @@ class Geometry:
     def __init__(self, sites: Sites, n_jobs: int | None) -> None:
         self.points, self.counts, self.n_jobs = sites.points, sites.counts, n_jobs
         self.n_rows = int(sites.counts.sum())
-        self.has_repeats = self.n_rows > len(self.points)
+        self._repeats = self.counts if self.n_rows > len(self.points) else np.empty(0)
 
     @cached_property
     def index(self) -> SearchIndex:
         return SearchIndex(self.points, n_jobs=self.n_jobs)
 
     @cached_property
-    def for_scans(self) -> tuple[Array, Array]:
-        """The counts and the points, filled up to whole panels."""
-        panels = pack_panels(self.points, self.n_jobs)
-        return np.pad(self.counts, (0, panels[:, 0].size - len(self.points))), panels
-
-    @cached_property
-    def for_searches(self) -> tuple[Array, Array]:
-        return self.counts if self.has_repeats else np.empty(0), np.empty((0, 0, 0))
+    def _scan(self) -> Scan:
+        panels, n_points = pack_panels(self.points, self.n_jobs), len(self.points)
+        return Scan(panels, np.pad(self.counts, (0, panels[:, 0].size - n_points)), n_points, 0.0)
 
     def is_scan_quicker(self, n_members: float) -> bool:
         return len(self.points) <= max(_SEARCH_COST * n_members, 512)
 
     def nearest(self, centers: Array, k: int, ordered: bool, n_jobs: int | None) -> Candidates:
         k = min(k, len(self.points))
-        distances, indices = self.index.query(centers, k, n_jobs, ordered or self.has_repeats)
-        return Candidates(np.arange(len(centers) + 1) * k, distances.ravel(), indices.ravel())
+        distances, indices = self.index.query(centers, k, n_jobs, ordered or len(self._repeats) > 0)
+        offsets = np.arange(0, distances.size + 1, k)
+        return Candidates(offsets, distances.ravel(), indices.ravel(), self._repeats)
 
     def blocks(self, centers: Array, settings: Settings, n_jobs: int | None) -> Iterator[Block]:
         """Never holds more than a few megabytes of candidates."""
-        k = settings.n_neighbors
-        size = k or self._crowd(settings.reach, n_jobs)
-        if self.is_scan_quicker(size):
-            step = max(2**24 // len(self.points), 64)
-            for start in range(0, len(centers), step):
-                yield np.arange(start, min(start + step, len(centers))), _NO_CANDIDATES
-            return
-        step = max(_NEIGHBORS_PER_BLOCK // size, 16)
-        is_many = len(centers) > 256
-        order = self.index.locality_order(centers, n_jobs) if is_many else np.arange(len(centers))
-        for start in range(0, len(centers), step):
-            which = order[start : start + step].astype(np.intp, copy=False)
-            block = centers.take(which, axis=0)
-            if k:
-                yield which, self.nearest(block, k, False, n_jobs)
-            else:
-                yield which, Candidates(*self.index.query_radius(block, settings.reach, n_jobs))
+        k, reach, order = settings.n_neighbors, settings.reach, np.arange(len(centers))
+        size = k or (len(self.points) if math.isinf(reach) else 0)
+        if len(centers) > 256 and not self.is_scan_quicker(size):
+            order = self.index.locality_order(centers, n_jobs).astype(np.intp, copy=False)
+        for group in _pieces(order, len(order) if size else 64 * _QUERIES_PER_PROBE):
+            crowd = size or self._crowd(centers[group[::_QUERIES_PER_PROBE]], reach, n_jobs)
+            if self.is_scan_quicker(crowd):
+                scan = self._scan._replace(squared_reach=reach**2)
+                yield from ((part, scan) for part in _pieces(group, 2**25 // len(self.points)))
+                continue
+            for part in _pieces(group, _NEIGHBORS_PER_BLOCK // crowd):
+                block = centers.take(part, axis=0)
+                if k:
+                    yield part, self.nearest(block, k, False, n_jobs)
+                else:
+                    found = self.index.query_radius(block, reach, n_jobs)
+                    yield part, Candidates(*found, self._repeats)
 
-    def _crowd(self, reach: float, n_jobs: int | None) -> int:
-        """About how many points lie within reach of a point, where they are densest."""
-        if math.isinf(reach) or self.is_scan_quicker(0):
-            return len(self.points)
-        if reach not in self._crowds:
-            sample = self.points[:: len(self.points) // 32]
-            counts = [len(self.index.query_radius(x[None], reach, 1)[1]) for x in sample]
-            self._crowds[reach] = max(counts)
-        return self._crowds[reach]
+    def _crowd(self, probes: Array, reach: float, n_jobs: int | None) -> int:
+        """A bound on the points within reach of each probe, or a number that calls for a scan."""
+        k = 32
+        while not self.is_scan_quicker(k):
+            if self.index.query(probes, k, n_jobs, False)[0][:, -1].min() > reach:
+                break
+            k *= 3
+        return k
 
-    @cached_property
-    def _crowds(self) -> dict[float, int]:
-        return {}
+
+def _pieces(numbers: Array, size: int) -> Iterator[Array]:
+    size = max(size, 16)
+    return (numbers[start : start + size] for start in range(0, len(numbers), size))
 
 
 class Smoother:
@@ -131,7 +130,7 @@ class Smoother:
     def __init__(self, geometry: Geometry, targets: Targets) -> None:
         self.geometry, self.targets = geometry, targets
         self.table = np.column_stack(
-            [geometry.points, targets.means, targets.weights, targets.variance_factors]
+            [geometry.points, targets.means, targets.weights, targets.variances]
         )
 
     def fit(
@@ -139,25 +138,24 @@ class Smoother:
         queries: Array,
         settings: Settings,
         n_jobs: int | None,
-        extras: Collection[str] = (),
-        report: Callable[[int], object] = int,
+        extras: Collection[str],
+        report: Report,
     ) -> Fits:
         """The values, and the ``extras`` among the other fields of ``Fits``.
 
         A query whose neighbourhood has no weight continues the fit at the nearest weighted site.
         """
         fits = self._allocate(len(queries), 1, extras)
-        rule = self._rule(settings, [settings.ridge], False)
+        problem = self.table, self._rule(settings, [settings.ridge], False), settings.by_gradient
         for block in self.geometry.blocks(queries, settings, n_jobs):
-            self._run(rule, settings.by_gradient, queries, queries, block, fits, n_jobs)
+            fit_locally(*problem, queries, queries, *block, fits, n_jobs)
             report(len(block[0]))
         lost = np.flatnonzero(np.isnan(fits.values[:, 0, 0]))
         if len(lost):
             centers = queries.copy()
             centers[lost] = self._footholds(queries[lost], settings, n_jobs)
-            for which, candidates in self.geometry.blocks(centers[lost], settings, n_jobs):
-                block = lost[which], candidates
-                self._run(rule, settings.by_gradient, centers, queries, block, fits, n_jobs)
+            for which, source in self.geometry.blocks(centers[lost], settings, n_jobs):
+                fit_locally(*problem, centers, queries, lost[which], source, fits, n_jobs)
         return fits
 
     def fit_without(
@@ -176,7 +174,7 @@ class Smoother:
         else:
             blocks = iter([(np.arange(len(centers)), candidates)])
         for block in blocks:
-            self._run(rule, False, centers, centers, block, fits, n_jobs)
+            fit_locally(self.table, rule, False, centers, centers, *block, fits, n_jobs)
         return fits
 
     def _allocate(self, n_queries: int, n_ridges: int, extras: Collection[str]) -> Fits:
@@ -198,26 +196,11 @@ class Smoother:
             min(settings.n_neighbors or n_rows, n_rows),
             (settings.bandwidth or 0.0) ** 2,
             settings.stretch,
-            settings.reach**2,
             settings.gap**2,
             leave_out,
             1e-9 if leave_out else 1e-4,  # Errors need only be compared, to a few digits.
             np.asarray(ridges, np.float64),
         )
-
-    def _run(
-        self,
-        rule: Rule,
-        by_gradient: bool,
-        centers: Array,
-        queries: Array,
-        block: Block,
-        fits: Fits,
-        n_jobs: int | None,
-    ) -> None:
-        geometry, is_scan = self.geometry, block[1] is _NO_CANDIDATES
-        points = Points(self.table, *(geometry.for_scans if is_scan else geometry.for_searches))
-        fit_locally(points, rule, by_gradient, centers, queries, *block, fits, n_jobs)
 
     @cached_property
     def _weighted_sites(self) -> tuple[Array, SearchIndex]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastnets.models.local_sites import Sites, Targets
-from fastnets.models.local_smoother import Geometry, Settings, Smoother
+from fastnets.models.local_smoother import Geometry, Report, Settings, Smoother
 from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
 
@@ -47,13 +47,14 @@ def summarize(
     weights: Array,
     settings: Settings,
     n_jobs: int | None,
+    report: Report,
 ) -> LocalStatistics:
     """Takes one pass over the sites, and memory in proportion to them."""
     n_rows, of_row = len(y), sites.of_row
     is_exact = n_rows <= MOST_EXACT_ROWS
     targets = Targets.of(sites, y, weights, np.ones(n_rows))
     extras = ["variances", "rows"] if is_exact else ["variances"]
-    fits = Smoother(geometry, targets).fit(sites.points, settings, n_jobs, extras)
+    fits = Smoother(geometry, targets).fit(sites.points, settings, n_jobs, extras, report)
     trace = settings.peak * float((targets.weights * fits.leverages[:, 0]).sum())
     squares = float(fits.variances[of_row].sum())
     one_delta = two_delta = n_rows - 2 * trace + squares

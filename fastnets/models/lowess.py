@@ -76,20 +76,24 @@ def lowess(
     x = smoother.x
     windows = smoother.windows(x, delta)
     smoother.weigh(prior)
+    robust = np.broadcast_to(1.0, len(x))
     for _ in range(robust_iter):
-        robust = robustness_weights(y - _curve(smoother, windows, x))
-        if weights is not None:
-            robust *= prior
-        if not robust.any():
+        residuals = y - _curve(smoother, windows, x, prior)
+        if n_neighbors < 5 and 6 * np.median(abs(residuals)) < 1e-7 * abs(residuals).mean():
+            break  # So few points fit exactly by force, not because they are clean.
+        previous, robust = robust, robustness_weights(residuals, robust, 1.0)
+        combined = robust if weights is None else robust * prior
+        if robust is previous or not (weights is None or combined.any()):
             break
-        smoother.weigh(robust)
+        smoother.weigh(combined)
 
     with np.errstate(over="ignore", invalid="ignore"):  # Overflow is reported below.
         if new is None:
-            curve = _curve(smoother, windows, x)
+            curve = _curve(smoother, windows, x, prior)
         else:
             order = _sorting(new)
-            curve = _new_curve(smoother, windows, x_units.apply(new[order], np.float64), delta)
+            new = x_units.apply(new[order], np.float64)
+            curve = _new_curve(smoother, windows, new, prior, delta)
         result = np.empty(len(curve), dtype)
         result[order] = y_units.undo(curve)
     if not np.isfinite(result).all():
@@ -110,18 +114,23 @@ def _sorting(x: Array) -> Array | slice:
     return slice(None) if (x[:-1] <= x[1:]).all() else np.argsort(x)
 
 
-def _curve(smoother: LineSmoother, windows: Windows, x: Array) -> Array:
+def _curve(smoother: LineSmoother, windows: Windows, x: Array, prior: Array | float) -> Array:
     """The fits, interpolated over skipped points and over windows without weight."""
-    values, _ = smoother.lines(windows)
-    known = ~np.isnan(values)
-    if not known.any():
-        return np.full(len(x), np.average(smoother.y, weights=smoother.weights))
-    if len(values) == len(smoother.x) and x is smoother.x and known.all():
-        return values
-    return np.interp(x, windows.queries[known], values[known])
+    queries, (values, _) = windows.queries, smoother.lines(windows)
+    lost = np.isnan(values)
+    if lost.any():
+        # Beyond the outermost fits there is nothing to interpolate, so the data stand in, as in R.
+        outside = np.logical_and.accumulate(lost) | np.logical_and.accumulate(lost[::-1])[::-1]
+        counted = np.broadcast_to(prior, len(smoother.x)) > 0
+        values[outside] = np.interp(queries[outside], smoother.x[counted], smoother.y[counted])
+        queries, values = queries[outside | ~lost], values[outside | ~lost]
+    is_every_point = x is smoother.x and len(values) == len(x)
+    return values if is_every_point else np.interp(x, queries, values)
 
 
-def _new_curve(smoother: LineSmoother, own_windows: Windows, x: Array, delta: float) -> Array:
+def _new_curve(
+    smoother: LineSmoother, own_windows: Windows, x: Array, prior: Array | float, delta: float
+) -> Array:
     """Fits at new points. Where the window gives no line, the points' own curve stands in."""
     windows = smoother.windows(x, delta)
     queries, (values, slopes) = windows.queries, smoother.lines(windows)
@@ -130,5 +139,5 @@ def _new_curve(smoother: LineSmoother, own_windows: Windows, x: Array, delta: fl
     if lost.any():
         end_slopes = np.nan_to_num(smoother.lines(own_windows)[1][[0, -1]])
         rises = beyond[lost] * np.where(beyond[lost] < 0, *end_slopes)
-        values[lost] = _curve(smoother, own_windows, queries[lost]) + rises
+        values[lost] = _curve(smoother, own_windows, queries[lost], prior) + rises
     return np.interp(x, queries, values)

@@ -13,17 +13,20 @@ def binary_scaling(values: Array) -> Scaling:
     return Scaling(shift, np.ldexp(0.5, np.frexp(np.maximum(high - shift, shift - low))[1]))
 
 
-def robustness_weights(residuals: Array) -> Array:
-    """Tukey's biweight of the residuals of values near 1, in units of six times their median."""
+def robustness_weights(residuals: Array, previous: Array, y_range: float) -> Array:
+    """Tukey's biweight of the residuals of values near 1, in units of six times their median.
+
+    Returns ``previous`` itself once the points that have weight are fitted exactly.
+    """
     sizes = np.abs(residuals)
-    middle = len(sizes) // 2
-    ranked = np.partition(sizes, middle)
+    ranked, middle = sizes.copy(), len(sizes) // 2
+    ranked.partition(middle)
     median = ranked[middle] if len(sizes) % 2 else (ranked[:middle].max() + ranked[middle]) / 2
-    # When most points are fitted exactly, the median says nothing about the size of the others.
-    mean = sizes.mean()
-    limit = 6 * median if 6 * median > 1e-7 * mean else 6 * mean
-    if mean < 1e-14:  # All that is left is rounding.
-        return np.ones(len(sizes))
+    limit, negligible = 6 * median, max(1e-7 * sizes.sum() / len(sizes), 1e-10 * y_range, 1e-14)
+    if limit < negligible:  # Most points are fitted exactly, which says nothing of the others.
+        limit = 6 * np.average(sizes, weights=previous)
+    if limit < negligible:
+        return previous
     weights = np.square(np.divide(sizes, limit, out=ranked), out=ranked)
     np.square(np.subtract(1, weights, out=weights), out=weights)
     weights[sizes <= 0.001 * limit] = 1
