@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastnets.kernels.distances import EUCLIDEAN
-from fastnets.kernels.grid_search import build_grid, search_grid
+from fastnets.kernels.grid_search import build_grid, search_grid, widened_grid
 from fastnets.kernels.tree_build import build_tree
 from fastnets.kernels.tree_search import search_tree
 from fastnets.models.search import SearchIndex, empty_result
@@ -125,9 +125,18 @@ def test_grid_proves_ordinary_queries_and_no_others(rng):
     points[:50] = points[0] + 1e-5 * points[:50]
     queries = np.vstack([points[0] + 1e-6, rng.standard_normal((30, 24), np.float32)])
     found = empty_result(queries, 5)
-    unproven = search_grid(build_grid(points, 1), points, queries, np.inf, 12, *found, 1)
-    assert 0 in unproven
-    assert len(unproven) <= 3
+    grid = build_grid(points, 1)
+    is_proven = search_grid(grid, points, queries, np.inf, 12, *found, 1)
+    assert not is_proven[0]
+    assert is_proven.mean() > 0.9
+
+    far = rng.standard_normal((200, 24), np.float32) + 3
+    arguments = points, far, np.inf, 12, *empty_result(far, 5), 1
+    assert not search_grid(grid, *arguments).any()
+    assert search_grid(widened_grid(grid, points, far, 1), *arguments).mean() > 0.9
+    assert_array_equal(
+        *(SearchIndex(points, name).query(far, 5, None) for name in ("brute", "kd_tree"))
+    )
 
 
 @both_algorithms

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, write_result
+from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, list_at, write_result
 from fastnets.kernels.distances import Metric, continued_tile
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
@@ -118,7 +118,7 @@ def _sweep(
     indices: Array,
 ) -> None:
     start, stop, k = task * step, min((task + 1) * step, len(queries)), distances.shape[1]
-    like, spare, keys = register_tile(queries), sorting.totals[thread], sorting.ids[thread]
+    like, (spare, keys) = register_tile(queries), list_at(sorting, thread)
     panels, bounds, tile = points.panels, progress.bounds, tiles[thread]
     # Each row of tiles fetches its share of the next chunk.
     lines_per_tile = points.panels_per_chunk * panels[0].nbytes // _LINE_BYTES * TILE_ROWS // step
@@ -139,7 +139,7 @@ def _sweep(
                     _admit(progress, row, near_rows, panel, points.n_points, k, tile, spare, keys)
     if chunks[1] == points.n_chunks:
         for row in range(start, stop):
-            totals, ids = progress.lists.totals[row], progress.lists.ids[row]
+            totals, ids = list_at(progress.lists, row)
             found = keep_nearest(totals, ids, progress.counts[row], k, spare, keys)
             write_result(metric.finish, totals, ids, found, distances, indices, row)
 

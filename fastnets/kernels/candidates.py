@@ -55,6 +55,11 @@ class Lists(NamedTuple):
         return cls(aligned_zeros(shape, dtype), aligned_zeros(shape, np.int32))
 
 
+@inlined
+def list_at(lists: Lists, row: int) -> tuple[Array, Array]:
+    return lists.totals[row], lists.ids[row]
+
+
 @compiled
 def keep_nearest(totals: Array, ids: Array, count: int, k: int, spare: Array, keys: Array) -> int:
     """Sorts the k best of a list to its front, and returns how many there are."""
@@ -67,6 +72,7 @@ def keep_nearest(totals: Array, ids: Array, count: int, k: int, spare: Array, ke
     stop = kept
     while stop < count and keys[stop] ^ keys[kept - 1] <= slots:
         stop += 1
+    gap = _first_gap(keys, stop, slots)
     previous, is_sorted = -np.inf, True
     for i in range(stop):
         slot = np.uintp(keys[i] & slots)
@@ -74,7 +80,7 @@ def keep_nearest(totals: Array, ids: Array, count: int, k: int, spare: Array, ke
         is_sorted &= previous < total
         spare[i], keys[i], previous = total, ids[slot], total
     if not is_sorted:
-        _sort_exactly(spare, keys, stop)
+        _sort_exactly(spare, keys, stop, gap)
     like = zeros(keys)
     for i in range(0, kept, width(like)):
         store(totals, i, load(spare, i, astype(like, totals)))
@@ -103,11 +109,20 @@ def _sort_roughly(totals: Array, count: int, slot_bits: int, keys: Array) -> Non
 
 
 @inlined
-def _sort_exactly(totals: Array, ids: Array, count: int) -> None:
+def _first_gap(keys: Array, count: int, slots: int) -> int:
+    """The gap at which Shell's sort suits the longest run of equal rough values."""
+    gap, i = 1, 0
+    while i + 12 * gap < count:
+        if keys[i] ^ keys[i + 12 * gap] <= slots:
+            gap = 3 * gap + 1
+        else:
+            i += 12 * gap
+    return gap
+
+
+@inlined
+def _sort_exactly(totals: Array, ids: Array, count: int, gap: int) -> None:
     """Shell's sort, which is quick on a list that is nearly in order and tolerable on any."""
-    gap = 1
-    while 9 * gap < count:
-        gap = 3 * gap + 1
     while gap > 0:
         for i in range(gap, count):
             total, point, j = totals[i], ids[i], i
@@ -150,6 +165,8 @@ def out_of_range(
     n_jobs: int | None,
 ) -> Array:
     """The rows with an infinite distance, or with one under ``smallest`` to a different point."""
+    if len(queries) == 1 and smallest <= distances[0, 0] and distances[0, -1] < np.inf:
+        return np.empty(0, np.intp)  # Starting a kernel costs more than one search does.
     step, is_wrong = max(_RESULTS_PER_TASK // indices.shape[1], 1), np.empty(len(queries), bool)
     arguments = points, queries, distances, indices, smallest, step, is_wrong
     run_tasks(_check_range, -(-len(queries) // step), *arguments, n_jobs=n_jobs)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.brute_search import search_all
-from fastnets.kernels.candidates import MISSING, Lists, keep_nearest, write_result
+from fastnets.kernels.candidates import MISSING, Lists, keep_nearest, list_at, write_result
 from fastnets.kernels.distances import EUCLIDEAN, Metric, distance_tile, pack_panels
 from fastnets.runtime import Array, compiled, run_tasks, thread_count
 from fastnets.simd import (
@@ -47,18 +47,30 @@ class Grid(NamedTuple):
     error: float  # The most that rounding moved a point, in steps of the grid.
 
 
-def build_grid(points: Array, n_jobs: int | None) -> Grid:
-    rows = np.random.default_rng(0).integers(len(points), size=_SAMPLE_SIZE)
-    sample = points[rows].astype(np.float64)
-    centre = np.partition(sample, _SAMPLE_SIZE // 2, axis=0)[_SAMPLE_SIZE // 2]
-    with np.errstate(all="ignore"):
-        # A few outliers are pulled in, rather than being allowed to coarsen the grid.
-        radius = 1.5 * np.sort(np.linalg.norm(sample - centre, axis=1))[-3]
-    scale = _LONGEST_CODE / float(radius) if 1e-150 < radius < 1e150 else 1.0
+def build_grid(points: Array, n_jobs: int | None, least_radius: float = 0.0) -> Grid:
+    centre = np.partition(_sample(points), _SAMPLE_SIZE // 2, axis=0)[_SAMPLE_SIZE // 2]
+    radius = 1.5 * max(_usual_radius(points, centre), least_radius)
+    scale = _LONGEST_CODE / radius if 1e-150 < radius < 1e150 else 1.0
     codes, squares, errors = _encode(points, centre, scale, n_jobs)
     panels = pack_panels(codes.view(np.int32), n_jobs)
     half_squares = pack_panels((squares // 2).astype(np.int32)[:, None], n_jobs)
     return Grid(centre, scale, panels, half_squares, float(errors.max()))
+
+
+def widened_grid(grid: Grid, points: Array, queries: Array, n_jobs: int | None) -> Grid:
+    """A grid with room for these queries, if enough of them lie outside this one to repay it."""
+    radius = _usual_radius(queries, grid.centre) if len(queries) >= _SAMPLE_SIZE else 0.0
+    return build_grid(points, n_jobs, radius) if radius * grid.scale > _LONGEST_CODE else grid
+
+
+def _sample(rows: Array) -> Array:
+    return rows[np.random.default_rng(0).integers(len(rows), size=_SAMPLE_SIZE)].astype(np.float64)
+
+
+def _usual_radius(rows: Array, centre: Array) -> float:
+    """Leaves out a few outliers: pulling them in is better than a coarse grid."""
+    with np.errstate(all="ignore"):
+        return float(np.sort(np.linalg.norm(_sample(rows) - centre, axis=1))[-3])
 
 
 def search_grid(
@@ -71,7 +83,7 @@ def search_grid(
     indices: Array,
     n_jobs: int | None,
 ) -> Array:
-    """Fills in the nearest of each query's shortlist. Returns the rows that remain unproven."""
+    """Fills in the nearest of each query's shortlist. Returns which are proven nearest of all."""
     n_queries, d = queries.shape
     codes, squares, errors = _encode(queries, grid.centre, -grid.scale, n_jobs)
     stretch = grid.scale * (1 + (d + 4) * float(np.finfo(points.dtype).eps))
@@ -90,15 +102,14 @@ def search_grid(
 
     step = max(_VALUES_PER_TASK // (n_listed * d), 1)
     n_threads = thread_count(n_jobs)
-    lists = [Lists.empty(n_threads, n_listed, points.dtype) for _ in range(2)]
+    lists = Lists.empty(2 * n_threads, n_listed, points.dtype)
     groups = aligned_zeros((n_threads, d, _GROUP), points.dtype)
-    arguments = EUCLIDEAN, points, queries, listed, step, groups, *lists
+    arguments = EUCLIDEAN, points, queries, listed, step, groups, lists
     run_tasks(_rank, -(-n_queries // step), *arguments, distances, indices, n_jobs=n_jobs)
 
     reach = distances[:, -1]
     # Copies of a query share one score, so those of lowest id are the ones on the list.
-    is_proven = (scores[:, -1] > score_limits(reach)) | (listed[:, -1] == MISSING) | (reach == 0)
-    return np.flatnonzero(~is_proven)
+    return (scores[:, -1] > score_limits(reach)) | (listed[:, -1] == MISSING) | (reach == 0)
 
 
 def _encode(
@@ -157,13 +168,12 @@ def _rank(
     listed: Array,
     step: int,
     groups: Array,
-    candidates: Lists,
-    sorting: Lists,
+    lists: Lists,
     distances: Array,
     indices: Array,
 ) -> None:
-    totals, ids, group = candidates.totals[thread], candidates.ids[thread], groups[thread]
-    spare, keys = sorting.totals[thread], sorting.ids[thread]
+    (totals, ids), group = list_at(lists, 2 * thread), groups[thread]
+    spare, keys = list_at(lists, 2 * thread + 1)
     d, like = points.shape[1], zero_row(points, _GROUP)
     for row in range(task * step, min((task + 1) * step, len(queries))):
         count = 0

@@ -5,11 +5,9 @@ themselves, so rounding never prunes a neighbour. Queries run in the order of th
 starts from a bound guessed from those before it, and starts again if the guess was too small.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, write_result
+from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, list_at, write_result
 from fastnets.kernels.distances import Metric, distance_tile
 from fastnets.kernels.tree_build import FAN, LEAF, Tree
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
@@ -32,14 +30,11 @@ from fastnets.simd import (
 
 _QUERIES_PER_TASK = 256
 _TERMS_PER_TASK = 2**27
-_DEEPEST_STACK = 12 * FAN
 _LOOK_AHEAD = 4
 
-
-class _Scratch(NamedTuple):
-    candidates: Lists
-    sorting: Lists
-    stack: Lists  # Nodes still to visit, and the totals to their boxes.
+# Each thread's lists. The stack holds nodes still to visit, with the totals to their boxes: at
+# most 7 for each of 9 levels, for which the shortest list has room.
+_CANDIDATES, _SORTING, _STACK, _N_LISTS = range(4)
 
 
 def search_tree(
@@ -56,9 +51,7 @@ def search_tree(
     most_read = min(len(tree.ids), (k + LEAF) << min(d + 2, 32))
     step = min(max(_TERMS_PER_TASK // (most_read * d + 64 * k), 1), _QUERIES_PER_TASK)
     n_tasks = -(-n_queries // step)
-    n_threads = min(thread_count(n_jobs), n_tasks)
-    lengths = k, k, _DEEPEST_STACK // 2
-    scratch = _Scratch(*(Lists.empty(n_threads, length, queries.dtype) for length in lengths))
+    scratch = Lists.empty(min(thread_count(n_jobs), n_tasks) * _N_LISTS, k, queries.dtype)
     order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
     arguments = metric, tree, queries, order, step, limit, scratch, distances, indices, n_read
     run_tasks(_search, n_tasks, *arguments, n_jobs=n_jobs)
@@ -100,13 +93,13 @@ def _search(
     order: Array,
     step: int,
     limit: float,
-    scratch: _Scratch,
+    scratch: Lists,
     distances: Array,
     indices: Array,
     n_read: Array,
 ) -> None:
     k, rounded = distances.shape[1], queries.dtype.type
-    totals, ids = scratch.candidates.totals[thread], scratch.candidates.ids[thread]
+    totals, ids = list_at(scratch, thread * _N_LISTS + _CANDIDATES)
     usual, deviation, n_leaves = np.inf, 0.0, 0
     for position in range(task * step, min((task + 1) * step, len(order))):
         row = order[position]
@@ -138,13 +131,13 @@ def _collect(
     row: int,
     k: int,
     bound: float,
-    scratch: _Scratch,
+    scratch: Lists,
     thread: int,
 ) -> tuple[int, int]:
     """Leaves the nearest points within the bound, sorted. Returns their and the leaves' number."""
-    totals, ids = scratch.candidates.totals[thread], scratch.candidates.ids[thread]
-    spare, keys = scratch.sorting.totals[thread], scratch.sorting.ids[thread]
-    gaps, nodes = scratch.stack.totals[thread], scratch.stack.ids[thread]
+    totals, ids = list_at(scratch, thread * _N_LISTS + _CANDIDATES)
+    spare, keys = list_at(scratch, thread * _N_LISTS + _SORTING)
+    gaps, nodes = list_at(scratch, thread * _N_LISTS + _STACK)
     count, last_id, n_read = 0, LAST_ID, 0
     cut_at = crowd(k) if bound < np.inf else k
     node, height = len(tree.first_child) - 1, 0

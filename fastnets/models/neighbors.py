@@ -1,6 +1,5 @@
 """Exact nearest neighbours, as a scikit-learn estimator."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -234,9 +233,9 @@ class NearestNeighbors(NeighborsEstimator):
         distances, indices : ndarray of shape (n_queries,)
             Object arrays, which hold one array for each query.
         """
-        graph = self.radius_neighbors_graph(X, radius, "distance", sort_results)
-        indices = _split_rows(graph.indices.astype(np.intp, copy=False), graph.indptr)
-        return (_split_rows(graph.data, graph.indptr), indices) if return_distance else indices
+        offsets, distances, indices = self._within(X, radius, sort_results)
+        neighbors = _split_rows(indices, offsets)
+        return (_split_rows(distances, offsets), neighbors) if return_distance else neighbors
 
     def radius_neighbors_graph(
         self,
@@ -259,28 +258,34 @@ class NearestNeighbors(NeighborsEstimator):
         csr_matrix of shape (n_queries, n_samples_fit)
         """
         check_choice(mode, "mode", _GRAPH_MODES)
-        radius = check_real(self.radius if radius is None else radius, "radius", "[0, inf]")
-        parts = zip(*self._within(X, radius), strict=True)
-        counts, distances, indices = map(np.concatenate, parts)
-        graph = self._graph(np.concatenate([[0], np.cumsum(counts)]), distances, indices, mode)
-        if not sort_results:
-            graph.sort_indices()
-        return graph
+        return self._graph(*self._within(X, radius, sort_results), mode)
 
-    def _within(self, X: ArrayLike | None, radius: float) -> Iterator[tuple[Array, Array, Array]]:
-        """Each query's number of neighbours, and their distances and indices, block by block."""
+    def _within(
+        self, X: ArrayLike | None, radius: float | None, by_distance: bool
+    ) -> tuple[Array, Array, Array]:
+        """Offsets, distances and indices, in CSR form."""
+        radius = check_real(self.radius if radius is None else radius, "radius", "[0, inf]")
         queries, dtype = self._check_queries(X)
-        space, index = self.space_, self._index(dtype)
+        space, index, parts = self.space_, self._index(dtype), []
         for rows, block in finite_blocks(queries, "X", dtype):
             placed, reach = space.place(block, True, self.n_jobs), space.search_radius(radius)
             offsets, distances, indices = index.query_radius(placed, reach, self.n_jobs)
-            owners = np.repeat(np.arange(len(block)), np.diff(offsets))
             space.convert(distances)
-            is_kept = distances <= np.float64(radius)
+            is_dropped = distances > np.float64(radius)
             if X is None:
-                is_kept &= indices != owners + rows.start
-            counts = np.bincount(owners[is_kept], minlength=len(block))
-            yield counts, distances[is_kept], indices[is_kept]
+                is_dropped |= indices == np.arange(rows.start, rows.stop).repeat(np.diff(offsets))
+            if len(dropped := np.flatnonzero(is_dropped)):
+                offsets -= np.searchsorted(dropped, offsets)
+                distances, indices = distances[~is_dropped], indices[~is_dropped]
+            parts.append((np.diff(offsets), distances, indices))
+        counts, distances, indices = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        if by_distance:
+            return offsets, distances, indices
+        graph = self._graph(offsets, distances, indices, "distance").sorted_indices()
+        return offsets, graph.data, graph.indices.astype(np.intp)
 
 
 def _split_rows(values: Array, offsets: Array) -> Array:

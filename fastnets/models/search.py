@@ -12,10 +12,10 @@ import numpy as np
 from fastnets.kernels.brute_search import search_all
 from fastnets.kernels.candidates import LAST_ID, out_of_range
 from fastnets.kernels.distances import EUCLIDEAN, METRICS, WIDE_RANGE_EUCLIDEAN, Metric, pack_panels
-from fastnets.kernels.grid_search import Grid, build_grid, search_grid
+from fastnets.kernels.grid_search import Grid, build_grid, search_grid, widened_grid
 from fastnets.kernels.tree_build import LEAF, Tree, build_tree
 from fastnets.kernels.tree_search import leaf_order, search_tree
-from fastnets.models.inputs import row_slices
+from fastnets.models.inputs import contiguous, row_slices
 from fastnets.models.resources import refuse_oversized
 from fastnets.runtime import Array
 
@@ -28,6 +28,7 @@ _ALWAYS_TREE_FEATURES = 4
 _USUALLY_TREE_FEATURES = 8
 _TRIAL_POINTS = 4096
 _TRIAL_QUERIES = 32
+_TRIAL_K = 8
 _TRIAL_CYCLES = 2e7
 
 
@@ -50,8 +51,7 @@ class SearchIndex:
         self._tree: Tree | None = None
         self._grid: Grid | None = None
         self._panels: Array | None = None
-        self._n_asked = 0
-        self._leaves_read: dict[int, float] = {}
+        self._scan_cycles = self._leaves_read = 0.0
         has_few_features = points.shape[1] <= _USUALLY_TREE_FEATURES
         if algorithm == "kd_tree" or (algorithm == "auto" and has_few_features):
             self._built_tree(n_jobs)
@@ -68,6 +68,8 @@ class SearchIndex:
         self, queries: Array, found: Found, n_jobs: int | None, radius: float = math.inf
     ) -> None:
         """``query`` into given arrays. Points beyond the radius may be given as infinitely far."""
+        if len(queries) == 0:
+            return
         is_euclidean = self._metric is EUCLIDEAN
         smallest = _smallest_squarable(queries.dtype) if is_euclidean else 0.0
         self._search(self._metric, queries, max(radius, smallest) * (1 + 1e-6), found, n_jobs)
@@ -86,14 +88,13 @@ class SearchIndex:
     ) -> tuple[Array, Array, Array]:
         """Offsets, distances and indices, in CSR form, of the points up to the radius, in order."""
         k = 16
-        if len(queries) > 8 * _TRIAL_QUERIES:
-            trials = _sample(queries, _TRIAL_QUERIES)
-            counts = np.diff(
-                self._within(trials, radius, k, len(queries) // len(trials), n_jobs)[0]
-            )
+        if len(queries) > _TRIAL_QUERIES:
+            trials = _sample(queries, min(len(queries) // 16, _TRIAL_QUERIES))
+            counts = self._within(trials, radius, k, len(queries) // len(trials), n_jobs)[0]
             _refuse_too_many(int(counts.mean() * len(queries)))
             k = int(1.5 * np.median(counts)) + 8
-        return self._within(queries, radius, k, 1, n_jobs)
+        counts, distances, indices = self._within(queries, radius, k, 1, n_jobs)
+        return np.concatenate([[0], np.cumsum(counts)]), distances, indices
 
     def _within(
         self, queries: Array, radius: float, k: int, n_alike: int, n_jobs: int | None
@@ -102,29 +103,26 @@ class SearchIndex:
 
         Each query stands for ``n_alike``, so that a trial refuses too large a job early.
         """
-        counts, parts = np.zeros(len(queries), np.intp), []
-        pending = np.arange(len(queries))
-        while len(pending):
-            k, is_full = min(k, len(self._points)), np.zeros(len(pending), bool)
-            for block in row_slices(len(pending), 8 * k):
-                rows = pending[block]
-                distances, indices = empty_result(some := queries[rows], k)
-                self.fill(some, (distances, indices), n_jobs, radius)
-                is_inside = distances <= np.float64(radius)
-                is_full[block] = is_inside[:, -1] & (k < len(self._points))
-                is_inside[is_full[block]] = False
-                counts[rows] = found = np.count_nonzero(is_inside, axis=1)
-                parts.append((rows, found, distances[is_inside], indices[is_inside]))
-            pending = pending[is_full]
-            _refuse_too_many(k * len(pending) * n_alike)
-            k *= 6
-        offsets = np.concatenate([[0], np.cumsum(counts)])
-        distances, indices = np.empty(offsets[-1], queries.dtype), np.empty(offsets[-1], np.intp)
-        while parts:
-            rows, found, part_distances, part_indices = parts.pop()
-            places = np.repeat(offsets[rows + 1] - np.cumsum(found), found) + np.arange(found.sum())
-            distances[places], indices[places] = part_distances, part_indices
-        return offsets, distances, indices
+        k = min(k, len(self._points))
+        counts, is_full = np.empty(len(queries), np.intp), np.empty(len(queries), bool)
+        parts = [(np.empty(0, queries.dtype), np.empty(0, np.intp))]
+        for rows in row_slices(len(queries), 8 * k):
+            distances, indices = empty_result(queries[rows], k)
+            self.fill(queries[rows], (distances, indices), n_jobs, radius)
+            is_inside = distances <= np.float64(radius)
+            is_full[rows] = is_inside[:, -1] & (k < len(self._points))
+            is_inside[is_full[rows]] = False
+            counts[rows] = np.count_nonzero(is_inside, axis=1)
+            parts.append((distances[is_inside], indices[is_inside]))
+        distances, indices = map(np.concatenate, zip(*parts, strict=True))
+        if is_full.any():
+            del parts
+            _refuse_too_many(k * np.count_nonzero(is_full) * n_alike)
+            counts[is_full], *later = self._within(queries[is_full], radius, 4 * k, n_alike, n_jobs)
+            is_later = is_full.repeat(counts)
+            distances = _interleave(distances, later[0], is_later)
+            indices = _interleave(indices, later[1], is_later)
+        return counts, distances, indices
 
     def locality_order(self, queries: Array, n_jobs: int | None = 1) -> Array:
         """A permutation that puts nearby queries together, if that makes searches quicker."""
@@ -133,81 +131,77 @@ class SearchIndex:
         return leaf_order(self._built_tree(n_jobs), queries, n_jobs)
 
     def _search(
-        self, metric: Metric, queries: Array, radius: float, found: Found, n_jobs: int | None
-    ) -> None:
-        k = found[0].shape[1]
-        if len(queries) and self._prefers_tree(metric, queries, k, n_jobs):
-            limit = _total_at(metric, radius)
-            search_tree(metric, self._built_tree(n_jobs), queries, limit, *found, n_jobs)
-        elif len(queries):
-            shortlists = _shortlist_lengths(metric, self._points, k)
-            self._scan(metric, queries, radius, shortlists, found, n_jobs)
-
-    def _scan(
         self,
         metric: Metric,
         queries: Array,
         radius: float,
-        shortlists: list[int],
         found: Found,
         n_jobs: int | None,
+        n_failures: int = 0,
     ) -> None:
-        """Tries each length of shortlist on the queries still unproven, and then direct sums."""
-        points, (distances, indices) = self._points, found
-        if not shortlists:
+        """Queries that a shortlist leaves unproven come back for a longer one, or another way."""
+        points, k, limit = self._points, found[0].shape[1], _total_at(metric, radius)
+        n_listed = _shortlist_length(metric, points, k, n_failures)
+        if self._prefers_tree(metric, queries, k, n_listed > 0 and n_failures == 0, n_jobs):
+            search_tree(metric, self._built_tree(n_jobs), queries, limit, *found, n_jobs)
+        elif n_listed == 0:
             if self._panels is None:
                 self._panels = pack_panels(points, n_jobs)
-            with np.errstate(over="ignore"):
-                limits = np.full(len(queries), _total_at(metric, radius), queries.dtype)
+            limits = contiguous(np.full(len(queries), limit), queries.dtype)
             search_all(metric, self._panels, None, len(points), queries, limits, *found, n_jobs)
-            return
-        self._grid = grid = self._grid or build_grid(points, n_jobs)
-        unproven = []
-        for rows in row_slices(len(queries), 4 * shortlists[0] + queries.shape[1] // 2):
-            arguments = queries[rows], radius, shortlists[0], distances[rows], indices[rows]
-            unproven.append(rows.start + search_grid(grid, points, *arguments, n_jobs))
-        if len(left := np.concatenate(unproven)):
-            again = empty_result(queries[left], distances.shape[1])
-            self._scan(metric, queries[left], radius, shortlists[1:], again, n_jobs)
-            distances[left], indices[left] = again
+        else:
+            self._grid = grid = self._grid or build_grid(points, n_jobs)
+            grid = widened_grid(grid, points, queries, n_jobs) if n_failures else grid
+            is_unproven = np.empty(len(queries), bool)
+            for rows in row_slices(len(queries), 4 * n_listed + queries.shape[1] // 2):
+                arguments = queries[rows], radius, n_listed, found[0][rows], found[1][rows]
+                is_unproven[rows] = ~search_grid(grid, points, *arguments, n_jobs)
+            if len(left := queries[is_unproven]):
+                again = empty_result(left, k)
+                self._search(metric, left, radius, again, n_jobs, n_failures + 1)
+                found[0][is_unproven], found[1][is_unproven] = again
 
     def _built_tree(self, n_jobs: int | None) -> Tree:
         self._tree = self._tree or build_tree(self._points, n_jobs)
         return self._tree
 
-    def _prefers_tree(self, metric: Metric, queries: Array, k: int, n_jobs: int | None) -> bool:
-        """Weighs rough costs in cycles. A tree is built once the queries so far would repay it."""
+    def _prefers_tree(
+        self, metric: Metric, queries: Array, k: int, trusts_grid: bool, n_jobs: int | None
+    ) -> bool:
+        """Weighs rough costs in cycles. A tree is built once the scans so far would repay it."""
         (n, d), size = self._points.shape, self._points.itemsize
         if self._algorithm != "auto" or d <= _ALWAYS_TREE_FEATURES:
             return self._algorithm != "brute"
-        self._n_asked += len(queries)
-        uses_grid = _shortlist_lengths(metric, self._points, k)
-        scan = n * (d + 6) / 28 if uses_grid else n * (d + 1) * size / 28
-        scan += 80 * k * math.log2(n / k)
-        build = 0 if self._tree else 0.7 * n * (d + 1) * size * math.log2(1 + n / LEAF)
-        if self._n_asked * scan < 2 * build + _TRIAL_CYCLES:
+        scan = n * ((d + 6) if trusts_grid else (d + 1) * size) / 25
+        scan += 70 * (k + 8) * math.log2(2 * n / k)
+        self._scan_cycles += scan * len(queries)
+        build = 0 if self._tree else 0.6 * n * (d + 1) * size * math.log2(1 + n / LEAF)
+        if self._scan_cycles < 2 * build + _TRIAL_CYCLES:
             return self._tree is not None
-        if k not in self._leaves_read:
-            self._leaves_read[k] = self._predict_leaves_read(metric, queries, k, n_jobs)
-        return self._leaves_read[k] * (3 * d * size + 40) + build / self._n_asked < scan
+        self._leaves_read = self._leaves_read or self._predict_leaves_read(metric, queries, n_jobs)
+        n_leaves = min(self._leaves_read * (k / _TRIAL_K) ** 0.35, n / LEAF)
+        return n_leaves * (2.2 * d * size + 30) < scan * (1 - build / self._scan_cycles)
 
-    def _predict_leaves_read(
-        self, metric: Metric, queries: Array, k: int, n_jobs: int | None
-    ) -> float:
+    def _predict_leaves_read(self, metric: Metric, queries: Array, n_jobs: int | None) -> float:
         """Tries some queries on the tree, or on a tree of a sample while there is none."""
-        tree = self._tree or build_tree(_sample(self._points, max(_TRIAL_POINTS, 16 * k)), n_jobs)
-        trials = _sample(
-            queries if len(queries) >= _TRIAL_QUERIES else self._points, _TRIAL_QUERIES
-        )
-        n_read = search_tree(metric, tree, trials, math.inf, *empty_result(trials, k), n_jobs)
-        share = n_read / len(trials) / len(tree.leaves)
+        points = self._points
+        tree = self._tree or build_tree(_sample(points, _TRIAL_POINTS), n_jobs)
+        trials = _sample(queries if len(queries) >= _TRIAL_QUERIES else points, _TRIAL_QUERIES)
+        found = empty_result(trials, min(_TRIAL_K, len(points)))
+        n_read = search_tree(metric, tree, trials, math.inf, *found, n_jobs) / len(trials)
         # The more of a small tree a search reads, the faster its cost grows with the tree.
-        return n_read / len(trials) * (len(self._points) / len(tree.ids)) ** (0.1 + 0.8 * share)
+        return n_read * (len(points) / len(tree.ids)) ** (0.1 + 0.8 * n_read / len(tree.leaves))
 
 
 def _refuse_too_many(n_neighbors: int) -> None:
     work = f"A list of some {n_neighbors:,} neighbours"
     refuse_oversized(48 * n_neighbors, work, "Use a smaller radius, or query in batches.")
+
+
+def _interleave(first: Array, second: Array, is_second: Array) -> Array:
+    merged = np.empty(len(is_second), first.dtype)
+    merged[~is_second], merged[is_second] = first, second
+    return merged
 
 
 def _sample(rows: Array, size: int) -> Array:
@@ -228,8 +222,8 @@ def _smallest_squarable(dtype: np.dtype) -> float:
     return math.sqrt(limits.smallest_normal / limits.eps)
 
 
-def _shortlist_lengths(metric: Metric, points: Array, k: int) -> list[int]:
-    """The lengths worth trying on the grid. Ranking a listed point costs some 30 direct sums."""
-    if metric is not EUCLIDEAN or points.shape[1] < 4:
-        return []
-    return [length for length in (k + 4 + k // 8, 3 * k + 64) if 64 * length < len(points)]
+def _shortlist_length(metric: Metric, points: Array, k: int, n_failures: int) -> int:
+    """0 if the grid is not worth trying. Ranking a listed point costs some 30 direct sums."""
+    length = (k + 4 + k // 8, 3 * k + 64, 0)[n_failures]
+    is_quicker = metric is EUCLIDEAN and points.shape[1] >= 4 and 64 * length < len(points)
+    return length if is_quicker else 0
