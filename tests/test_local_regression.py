@@ -137,6 +137,30 @@ def test_singular_fits_match_twin(rng, k, degree):
     assert_close(model.predict(queries), expected[:, 0], 1e-8)
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize("span", [0.12, 0.75, 0.99])
+@pytest.mark.parametrize("layout", ["skewed", "grid", "periodic"])
+def test_wide_spans_match_twin(rng, layout, span):
+    X, y = surface(rng, 2560, 2)
+    if layout == "skewed":
+        X = np.exp(6 * X)
+    elif layout == "grid":
+        X = np.round(40 * X)
+    else:
+        X[::20] += 5  # Misleads a sample of evenly spaced rows.
+    model = LocallyWeightedRegressor(span=span, alpha=0, standardize=False).fit(X, y)
+    expected = twin.coefficients(X, y, X[:60], np.ones(2560), n_neighbors=model.n_neighbors_)
+    assert_close(model.predict(X[:60]), expected[:, 0])
+
+
+@pytest.mark.parametrize("kernel", twin.KERNELS)
+def test_a_bandwidth_inside_the_neighbours_matches_twin(rng, kernel):
+    X, y = surface(rng, 2000, 2)
+    options = {"n_neighbors": 80, "bandwidth": 0.15, "kernel": kernel, "alpha": 0}
+    found = LocallyWeightedRegressor(**options).fit(X, y).predict(X[:30])
+    assert_close(found, twin.coefficients(X, y, X[:30], np.ones(2000), **options)[:, 0])
+
+
 @pytest.mark.parametrize(("kernel", "bandwidth"), [("tricube", 0.03), ("gaussian", 0.002)])
 def test_narrow_bandwidths_match_twin(rng, kernel, bandwidth):
     X, y = surface(rng, 4000, 1)

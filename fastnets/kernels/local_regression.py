@@ -101,7 +101,7 @@ def fit_locally(
     n_threads = min(thread_count(n_jobs), n_tasks)
     n_columns = (rule.n_terms + n_outputs) // SPARE * SPARE + 2 * SPARE
     scratch = _Scratch(
-        np.empty((n_threads, longest + 4 * SPARE)),
+        np.empty((n_threads, 3 * (longest + 4 * SPARE))),
         np.empty((n_threads, longest + 4 * SPARE), np.intp),
         aligned_zeros((n_threads, n_columns + centers.shape[1], _CHUNK + SPARE), np.float64),
         aligned_zeros((n_threads, 2, rule.n_terms + 1, n_columns), np.float64),

@@ -40,6 +40,7 @@ from fastnets.simd import (
 KERNELS = "tricube", "epanechnikov", "uniform", "gaussian", "inverse_distance"
 _TRICUBE, _EPANECHNIKOV, _UNIFORM, _GAUSSIAN, _INVERSE_DISTANCE = range(len(KERNELS))
 INVERSE_DISTANCE_PEAK = 1e12
+_SAMPLE = 128
 _EDGE = 1 - 1e-13  # Points that only rounding brings inside the bandwidth get no weight.
 
 
@@ -56,6 +57,7 @@ class Scan(NamedTuple):
     panels: Array
     counts: Array  # 0 for the copies that fill the last panel.
     n_points: int
+    n_rows: int
     squared_reach: float  # Farther points are ignored.
 
 
@@ -94,14 +96,17 @@ def take_candidates(
 def scan_points(
     scan: Scan, center: Array, row: int, k: int, squared: Array, members: Array
 ) -> tuple[int, float]:
-    panels, counts, n_points, squared_reach = scan
+    panels, counts, n_points, n_rows, squared_reach = scan
+    """``squared`` needs room for three times the panels' points, and a tile after each."""
     like = zeros(panels, 1, TILE_COLUMNS)
     farthest = like
     for panel in range(len(panels)):
         distances = distance_tile(squared_euclidean, like, center, 0, panels, panel)
         store(squared, panel * width(like), distances)
         farthest = maximum(farthest, distances)
-    radius, excess = _select(squared, counts, lane_max(farthest), k)
+    radius, excess = lane_max(farthest), 0.0
+    if k < n_rows:
+        radius, excess = _find_radius(squared, counts, radius, k, k / n_rows)
     j = n_points
     while excess > 0:  # Of the points tied at the radius, those with lower numbers stay.
         j -= 1
@@ -119,18 +124,51 @@ def scan_points(
 
 
 @inlined
-def _select(values: Array, counts: Array, high: float, k: int) -> tuple[float, float]:
+def _find_radius(
+    squared: Array, counts: Array, farthest: float, k: int, share: float
+) -> tuple[float, float]:
+    """Like ``_select``, but a sample first narrows the values to a shortlist, if it can."""
+    n, like = len(counts), zeros(squared, 1, TILE_COLUMNS)
+    values, repeats = squared[n + width(like) :], squared[2 * (n + width(like)) :]
+    if n < 8 * _SAMPLE:
+        return _select(squared, counts, n, 0.0, farthest, float(k))
+    total = 0.0
+    for j in range(_SAMPLE):
+        values[j], repeats[j] = squared[j * (n // _SAMPLE)], counts[j * (n // _SAMPLE)]
+        total += repeats[j]
+        keep_rolled()
+    margin = 2.2 * math.sqrt(share * (1 - share) / _SAMPLE)
+    fewest, most = np.floor((share - margin) * total), np.ceil((share + margin) * total) + 1
+    high = _select(values, repeats, _SAMPLE, 0.0, farthest, most)[0] if most < total else farthest
+    low = _select(values, repeats, _SAMPLE, 0.0, high, fewest)[0] if fewest > 0 else 0.0
+    size, below, listed = 0, like, like
+    for j in range(0, n, width(like)):
+        value, count = load(squared, j, like), load(counts, j, like)
+        below += where(value < low, count, 0.0)
+        listed += where(value <= high, count, 0.0)
+        chosen = lane_bits((value >= low) & (value <= high))
+        store_selected(repeats, size, count, chosen)
+        size = store_selected(values, size, value, chosen)
+    if not lane_sum(below) < k <= lane_sum(listed):
+        return _select(squared, counts, n, 0.0, farthest, float(k))
+    store(values, size, like + math.inf)
+    return _select(values, repeats, size, low, high, k - lane_sum(below))
+
+
+@compiled
+def _select(
+    values: Array, counts: Array, size: int, low: float, high: float, k: float
+) -> tuple[float, float]:
     """The k-th smallest value, counting repeats, and by how many the values up to it exceed k.
 
     Each pass counts the values up to a guess, and the secant rule gives the next guess. That is
     quicker than partitioning, because it needs no branches and moves nothing.
     """
-    like = zeros(values, 1, TILE_COLUMNS)
-    low, excess = 0.0, 0.0
-    guess, last_guess, last_surplus, passes = high, 0.0, -float(k), 0
+    like, excess = zeros(values, 1, TILE_COLUMNS), 0.0
+    guess, last_guess, last_surplus, passes = high, low, -k, 0
     while low < high or passes == 0:
         count, under, over = like, like, like + math.inf
-        for j in range(0, len(counts), width(like)):
+        for j in range(0, size, width(like)):
             value = load(values, j, like)
             is_under = value <= guess
             count += where(is_under, load(counts, j, like), 0.0)

@@ -16,7 +16,7 @@ from fastnets.runtime import Array
 
 _NEIGHBORS_PER_BLOCK = 2**19
 # A search costs about this many times more for each neighbour than a scan does for each point.
-_SEARCH_COST = 10
+_SEARCH_COST = 8
 _GAUSSIAN_REACH = 13.0  # In bandwidths. A weight from farther away is lost in rounding.
 _QUERIES_PER_PROBE = 128
 
@@ -78,7 +78,8 @@ class Geometry:
     @cached_property
     def _scan(self) -> Scan:
         panels, n_points = pack_panels(self.points, self.n_jobs), len(self.points)
-        return Scan(panels, np.pad(self.counts, (0, panels[:, 0].size - n_points)), n_points, 0.0)
+        counts = np.pad(self.counts, (0, panels[:, 0].size - n_points))
+        return Scan(panels, counts, n_points, self.n_rows, 0.0)
 
     def is_scan_quicker(self, n_members: float) -> bool:
         return len(self.points) <= max(_SEARCH_COST * n_members, 512)
