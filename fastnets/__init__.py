@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
     from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
     from fastnets.models.kernel_matrix import kernel_operator as kernel_operator
+    from fastnets.models.linear import LinearRegressor as LinearRegressor
     from fastnets.models.local_regression import (
         LocallyWeightedRegressor as LocallyWeightedRegressor,
     )
@@ -31,6 +32,7 @@ _HOMES = {
     "DivergenceError": "models.descent",
     "KNeighborsClassifier": "models.neighbor_averages",
     "KNeighborsRegressor": "models.neighbor_averages",
+    "LinearRegressor": "models.linear",
     "LocallyWeightedRegressor": "models.local_regression",
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
@@ -40,6 +42,8 @@ _HOMES = {
     "RBFNetworkClassifier": "models.rbf_network",
     "RBFNetworkRegressor": "models.rbf_network",
     "RegularizationNetwork": "models.regularization",
+    "RBFNetworkClassifier": "models.rbf_network",
+    "RBFNetworkRegressor": "models.rbf_network",
     "kernel_matrix": "models.kernel_matrix",
     "kernel_matvec": "models.kernel_matrix",
     "kernel_operator": "models.kernel_matrix",

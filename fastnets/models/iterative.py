@@ -54,7 +54,7 @@ class Iterative(Estimator):
     tol: float | None
     early_stopping: bool | str
     validation_fraction: float
-    n_iter_no_change: int
+    n_iter_no_change: int | str
     warm_start: bool
     n_shards: int
     standardize: bool | str
@@ -176,15 +176,17 @@ class Iterative(Estimator):
         callback: Callback | None = None,
         partial: bool = False,
     ) -> Self:
-        settings = Settings.of(self, examples.dtype)
-        if partial:
-            settings = replace(settings, max_iter=1, tol=None)
+        fraction = check_real(self.validation_fraction, "validation_fraction", "(0, 1)")
+        n_shards = check_integer(self.n_shards, "n_shards")
         stops_early = not partial and self._stops_early(len(examples), validation is not None)
         if stops_early and validation is None:
-            examples, validation = examples.split(self.validation_fraction)
-        batch_size = self._batch_size(len(examples), settings.n_shards)
+            examples, validation = examples.split(fraction)
+        batch_size = self._batch_size(len(examples), n_shards)
+        settings = Settings.of(self, examples.dtype, -(-len(examples) // batch_size))
+        if partial:
+            settings = replace(settings, max_iter=1, tol=None)
         progress = self._progress_to_continue(examples, partial)
-        trainer = Trainer(self._learner(examples, batch_size), examples, settings.n_shards)
+        trainer = Trainer(self._learner(examples, batch_size), examples, n_shards)
         descent = Descent(trainer, settings, progress, validation, stops_early)
         try:
             self._descend(descent, batch_size, callback)
@@ -243,6 +245,7 @@ class Iterative(Estimator):
         return isinstance(self.learning_rate_init, str) and self.learning_rate_init == "auto"
 
     def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
+        check_choice(self.early_stopping, "early_stopping", ("auto", True, False))
         if self.early_stopping != "auto":
             return bool(self.early_stopping)
         return self.tol is not None and (has_validation or n_rows >= _ROWS_FOR_EARLY_STOPPING)

@@ -30,14 +30,11 @@ class Settings:
     max_iter: int
     tol: float | None
     patience: int
-    n_shards: int
 
     @classmethod
-    def of(cls, model: Any, dtype: np.dtype[Any]) -> "Settings":
+    def of(cls, model: Any, dtype: np.dtype[Any], steps_per_epoch: int) -> "Settings":
         for flag in ("shuffle", "warm_start", "nesterovs_momentum"):
             check_choice(getattr(model, flag), flag, (True, False))
-        check_choice(model.early_stopping, "early_stopping", ("auto", True, False))
-        check_real(model.validation_fraction, "validation_fraction", "(0, 1)")
         tol = None if model.tol is None else check_real(model.tol, "tol", "[0, 1)")
         schedule = model.learning_rate
         if isinstance(schedule, str):
@@ -50,8 +47,7 @@ class Settings:
             check_real(model.power_t, "power_t"),
             check_integer(model.max_iter, "max_iter"),
             tol,
-            check_integer(model.n_iter_no_change, "n_iter_no_change"),
-            check_integer(model.n_shards, "n_shards"),
+            _patience(model, steps_per_epoch),
         )
 
     @property
@@ -62,6 +58,13 @@ class Settings:
         if not isinstance(self.schedule, str):
             return value_at(self.schedule, epoch, "learning_rate")
         return (epoch + 1) ** -self.power_t if self.schedule == "invscaling" else 1.0
+
+
+def _patience(model: Any, steps_per_epoch: int) -> int:
+    if isinstance(model.n_iter_no_change, str) and model.n_iter_no_change == "auto":
+        # Momentum makes the loss swing over dozens of steps, and a swing is not a stall.
+        return max(10, (20 if model.solver == "lbfgs" else 200) // steps_per_epoch)
+    return check_integer(model.n_iter_no_change, "n_iter_no_change")
 
 
 def _step_of(model: Any, dtype: np.dtype[Any]) -> Step:

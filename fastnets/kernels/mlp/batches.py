@@ -14,7 +14,14 @@ from fastnets.kernels.mlp.layout import Net, Work, carve_work, panel_row
 from fastnets.kernels.mlp.losses import apply_loss
 from fastnets.kernels.mlp.passes import backward, forward, swap_layout
 from fastnets.kernels.mlp.smoothness import add_penalty_deltas, displace, find_penalty
-from fastnets.kernels.optimizer import GRADIENT, MEASURE, PARAMETERS, follow_gradient, rescaled
+from fastnets.kernels.optimizer import (
+    GRADIENT,
+    MEASURE,
+    PARAMETERS,
+    Step,
+    follow_gradient,
+    rescaled,
+)
 from fastnets.kernels.randomness import add_noise, mix
 from fastnets.kernels.training import Plan, Slab, run_batches
 from fastnets.runtime import Array, Team, compiled, inlined, spread
@@ -150,7 +157,9 @@ def _learn_block(
         return
     start, stop = sum_block(net, work, block, 0, n_panels, state[GRADIENT], not slab.opens)
     if slab.closes:
-        follow_gradient(rescaled(slab.step, 1.0, 1.0 * (start < net.biases)), state, start, stop)
+        follow_gradient(
+            slab.step if start < net.biases else _for_biases(net, slab.step), state, start, stop
+        )
 
 
 @compiled
@@ -164,4 +173,9 @@ def _follow_pieces(net: Net, state: Array, slab: Slab, pieces: Array, n_pieces: 
         store(gradient, at, total)
     if slab.closes:
         follow_gradient(slab.step, state, 0, net.biases)
-        follow_gradient(rescaled(slab.step, 1.0, 0.0), state, net.biases, size)
+        follow_gradient(_for_biases(net, slab.step), state, net.biases, size)
+
+
+@inlined
+def _for_biases(net: Net, step: Step) -> Step:
+    return rescaled(step, net.objective.bias_rate, 0.0)

@@ -42,6 +42,8 @@ class Objective(NamedTuple):
     dropout: float = 0.0
     weight_noise: float = 0.0
     smoothness: float = 0.0
+    bias_rate: float = 1.0
+    """0 keeps the biases as they are."""
 
 
 class Net(NamedTuple):

@@ -93,7 +93,7 @@ def learn_example(
         matrix = layer.weights, layer.out_stride, layer.n_out, layer.n_in
         deltas = work.deltas, layer.target, layer.target
         _sweep(take_step, step, state, matrix, work, layer.source, deltas, False)
-    bias_step = rescaled(step, 1.0, 0.0)
+    bias_step = rescaled(step, net.objective.bias_rate, 0.0)
     for unit in range(0, state.shape[1] - net.biases, width(like)):
         take_step(bias_step, state, net.biases + unit, load(work.deltas, unit, like), 1.0)
     return loss

@@ -68,7 +68,7 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         tol: float | None = 1e-4,
         early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
+        n_iter_no_change: int | str = "auto",
         shuffle: bool = True,
         warm_start: bool = False,
         init: Any = "auto",

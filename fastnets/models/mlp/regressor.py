@@ -56,9 +56,9 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     max_iter : int, default=500
         The most epochs of one ``fit``.
     tol : float or None, default=1e-4
-    n_iter_no_change : int, default=10
+    n_iter_no_change : int or "auto", default="auto"
         Training stops after this many epochs that lower the loss by less than the fraction ``tol``.
-        ``tol=None`` runs every epoch.
+        "auto" is 10, or as many as make 200 steps. ``tol=None`` runs every epoch.
     early_stopping : bool or "auto", default="auto"
         Watch the validation loss, and keep the best weights. "auto" does so from 200 rows on, or
         with ``X_val``, unless ``tol`` is None.
@@ -129,7 +129,7 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         tol: float | None = 1e-4,
         early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
+        n_iter_no_change: int | str = "auto",
         shuffle: bool = True,
         warm_start: bool = False,
         init: Any = "auto",

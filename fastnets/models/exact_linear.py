@@ -1,0 +1,188 @@
+"""Least squares from sums over blocks of rows, which may lie in memory, in a file or on a cluster.
+
+The normal equations of the standardised data are quickest, and serve while they are well
+conditioned. Otherwise Householder QR takes over. Refinement then restores the last digits.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from fastnets.kernels.gram import Gram
+from fastnets.kernels.linear import ROWS_PER_TASK, join_standard, sum_gradient
+from fastnets.models.examples import is_native, padded, source_of
+from fastnets.models.inputs import compute_dtype, contiguous
+from fastnets.models.scaling import Scaling
+from fastnets.runtime import Array, run_tasks
+
+OverBlocks = Callable[[Callable[..., Any]], Iterable[Any]]
+"""Applies a function of (X, y, weights or None, n_jobs) to every block of rows."""
+
+_EPSILON = np.finfo(np.float64).eps
+# Condition numbers of the standardised X.
+_ACCURATE_AS_IT_IS, _SAFE_TO_SQUARE, _REFINABLE = 10, 1e4, 1e7
+_CHEAP_TO_REFINE = 100_000
+_PART_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Minimises Σ w (y − b − x·β)² + α ‖β · units‖². The scalings centre only if b is fitted."""
+
+    over_blocks: OverBlocks
+    n_rows: int
+    total_weight: float
+    x_scaling: Scaling
+    y_scaling: Scaling
+    has_intercept: bool
+    alpha: float
+    units: Array
+    """Also the units in which, of several best solutions, the shortest is taken."""
+    precision: float
+    """The relative rounding error of X's entries."""
+
+    def solve(self) -> tuple[Array, Array]:
+        """β with shape (features, targets), and b."""
+        x, y, d = self.x_scaling, self.y_scaling, len(self.units)
+        if self.alpha and self.n_rows <= d:
+            coef = self._solve_wide_ridge()
+            return coef, y.shift - x.shift @ coef
+        directions, singular, projected = self._decompose()
+        coef = directions @ (projected / singular[:, None]) * y.scale / x.scale[:, None]
+        intercept = y.shift - x.shift @ coef
+        condition = singular.max(initial=0) / singular.min(initial=np.inf)
+        is_cheap = self.n_rows * coef.size < _CHEAP_TO_REFINE
+        if (is_cheap or condition > _ACCURATE_AS_IT_IS) and 0 < condition < _REFINABLE:
+            for _ in range(1 if condition < _SAFE_TO_SQUARE else 3):
+                coef, intercept = self._refine(coef, intercept, directions, singular)
+        if len(singular) < d:
+            # Directions are orthogonal in standard units; the shortest β is wanted in ``units``.
+            basis = linalg.orth(directions * (x.scale / self.units)[:, None], rcond=0)
+            shortest = basis @ (basis.T @ (coef * self.units[:, None])) / self.units[:, None]
+            coef, intercept = shortest, intercept + x.shift @ (coef - shortest)
+        return coef, intercept
+
+    def _root(self) -> Array:
+        return reduce(
+            _merge_roots, self.over_blocks(partial(_root, self.x_scaling, self.y_scaling))
+        )
+
+    def _solve_wide_ridge(self) -> Array:
+        """Without the penalty's d × d rows, which would dwarf the data."""
+        root, d = self._root(), len(self.units)
+        design = root[:, :d] * (self.x_scaling.scale / self.units)
+        left, singular, right = linalg.svd(design, full_matrices=False)
+        shrunk = (singular / (singular**2 + self.alpha))[:, None] * (left.T @ root[:, d:])
+        return right.T @ shrunk * self.y_scaling.scale / self.units[:, None]
+
+    def _decompose(self) -> tuple[Array, Array, Array]:
+        """V, the singular values and Uᵀy of the standardised problem, without its null space."""
+        x, d = self.x_scaling, len(self.units)
+        damping = self.alpha**0.5 * self.units / x.scale
+        if self.n_rows > d:
+            gram = sum(self.over_blocks(partial(_gram, x, self.y_scaling)))
+            squares, directions = linalg.eigh(gram[:d, :d] + np.diag(damping**2))
+            if squares[0] > squares[-1] / _SAFE_TO_SQUARE**2:
+                singular = np.sqrt(squares)
+                return self._drop_null(
+                    directions, singular, directions.T @ gram[:d, d:] / singular[:, None]
+                )
+        root = self._root()
+        if self.alpha:
+            root = _merge_roots(root, np.eye(d, root.shape[1]) * damping[:, None])
+        left, singular, right = linalg.svd(root[:, :d], full_matrices=False)
+        return self._drop_null(right.T, singular, left.T @ root[:, d:])
+
+    def _drop_null(
+        self, directions: Array, singular: Array, projected: Array
+    ) -> tuple[Array, Array, Array]:
+        """A direction is null if the rounding of X, or that of the solver, could explain it."""
+        sizes = np.hypot(self.x_scaling.shift / self.x_scaling.scale, 1)
+        rounding = self.precision * np.linalg.norm(directions * sizes[:, None], axis=0)
+        floor = self.total_weight**0.5 * rounding / 2 + singular.max() * _EPSILON * (
+            32 + len(sizes)
+        )
+        keep = singular > floor
+        return directions[:, keep], singular[keep], projected[keep]
+
+    def _refine(
+        self, coef: Array, intercept: Array, directions: Array, singular: Array
+    ) -> tuple[Array, Array]:
+        x = self.x_scaling
+        parts = np.concatenate(list(self.over_blocks(partial(_gradient_parts, coef, intercept))))
+        if not np.isfinite(parts).all():  # Products of extreme values overflow.
+            return coef, intercept
+        gradient = np.apply_along_axis(math.fsum, 0, parts).T
+        slopes, level = gradient[: len(coef)], gradient[-1] * self.has_intercept
+        slopes = (
+            slopes
+            - x.shift[:, None] * level
+            - self.alpha * self.units[:, None] * (self.units[:, None] * coef)
+        )
+        along = directions.T @ (slopes / x.scale[:, None]) / singular[:, None] ** 2
+        change = directions @ along / x.scale[:, None]
+        return coef + change, intercept + level / self.total_weight - x.shift @ change
+
+
+def _readable(values: Array) -> Array:
+    return values if is_native(values) else contiguous(values, compute_dtype(values))
+
+
+def _standard_parts(
+    x_scaling: Scaling,
+    y_scaling: Scaling,
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    n_jobs: int | None,
+) -> Iterable[tuple[Array, Array]]:
+    """[X y] and the weights, in parts that stay in the cache."""
+    m = X.shape[1] + y.shape[1]
+    buffer = np.empty((min(max(_PART_BYTES // (8 * m), 2 * ROWS_PER_TASK), len(X)), m))
+    for start in range(0, len(X), len(buffer)):
+        rows, part = slice(start, start + len(buffer)), buffer[: len(X) - start]
+        sources = source_of(_readable(X[rows]), x_scaling), source_of(_readable(y[rows]), y_scaling)
+        run_tasks(join_standard, -(-len(part) // ROWS_PER_TASK), *sources, part, n_jobs=n_jobs)
+        yield part, np.ones(len(part)) if weights is None else contiguous(weights[rows], np.float64)
+
+
+def _gram(x_scaling: Scaling, y_scaling: Scaling, *block: Any) -> Array:
+    gram = None
+    for part, weights in _standard_parts(x_scaling, y_scaling, *block):
+        gram = gram or Gram(part.shape[1], len(part))
+        gram.add(part, weights, block[-1])
+    return gram.total()  # type: ignore[union-attr]
+
+
+def _root(x_scaling: Scaling, y_scaling: Scaling, *block: Any) -> Array:
+    """A matrix R, no taller than wide, with RᵀR = [X y]ᵀ W [X y]."""
+    parts = _standard_parts(x_scaling, y_scaling, *block)
+    weighted = (part * np.sqrt(weights)[:, None] for part, weights in parts)
+    return reduce(_merge_roots, weighted, np.empty((0, block[0].shape[1] + block[1].shape[1])))
+
+
+def _merge_roots(upper: Array, lower: Array) -> Array:
+    m = upper.shape[1]
+    stack = np.concatenate([upper.T, lower.T], axis=1, out=np.empty((m, len(upper) + len(lower)))).T
+    if len(stack) <= m:
+        return stack
+    return np.triu(linalg.lapack.dgeqrt(min(m, 16), stack, overwrite_a=True)[0][:m])
+
+
+def _gradient_parts(
+    coef: Array, intercept: Array, X: Array, y: Array, weights: Array | None, n_jobs: int | None
+) -> Array:
+    """Terms whose exact sum over the first axis is the gradient."""
+    negated = -np.array(
+        [np.append(padded(beta), b) for beta, b in zip(coef.T, intercept, strict=True)]
+    )
+    sums = np.zeros((-(-len(X) // ROWS_PER_TASK), len(negated), 2, negated.shape[1]))
+    weights = np.ones(len(X)) if weights is None else contiguous(weights, np.float64)
+    arguments = _readable(X), contiguous(y, np.float64), weights, negated, sums
+    run_tasks(sum_gradient, len(sums), *arguments, n_jobs=n_jobs)
+    return sums.swapaxes(1, 2).reshape(-1, *negated.shape)

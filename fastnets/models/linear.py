@@ -1,0 +1,227 @@
+"""Linear regression, solved exactly or learned by the delta rule."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
+
+from fastnets.kernels.mlp.layout import Objective
+from fastnets.models.base import Regressor
+from fastnets.models.exact_linear import LeastSquares, OverBlocks
+from fastnets.models.examples import Examples
+from fastnets.models.inputs import check_choice, check_real, row_slices
+from fastnets.models.iterative import Callback, Iterative
+from fastnets.models.mlp.architecture import Architecture, flatten
+from fastnets.models.mlp.network import Network
+from fastnets.models.mlp.packing import learner_for
+from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.schedule import Schedule
+from fastnets.models.state import all_or_nothing
+from fastnets.models.training import Learner
+from fastnets.models.units import scale_only
+from fastnets.runtime import Array
+
+
+class LinearRegressor(Regressor, Iterative):
+    """Least squares for one or many targets: minimises Σ (t − b − x·w)² + α‖w‖².
+
+    The parameters that are not listed here are for "sgd" and "adam", and are ``MLPRegressor``'s.
+
+    Parameters
+    ----------
+    solver : {"exact", "sgd", "adam"}, default="exact"
+        "exact" streams over the rows, and takes the shortest w if several fit equally well.
+        "sgd" is the delta rule.
+    alpha : float, default=0.0
+        The same penalty for every solver. The iterative ones also take a schedule.
+    fit_intercept : bool, default=True
+    standardize : bool or "auto", default="auto"
+        Measure w, and take steps, in standard deviations of the features. With False, ``alpha`` is
+        that of scikit-learn's ``Ridge``.
+    batch_size : int, "full" or "auto", default="auto"
+        "auto" is 1 for "sgd".
+    learning_rate_init : float or "auto", default="auto"
+        "auto" takes a stable rate from the data.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or ndarray of shape (n_targets,)
+        Both in the user's units, and read-only.
+    """
+
+    fit_intercept: bool
+    _target_shape_: tuple[int, ...]
+
+    def __init__(
+        self,
+        *,
+        solver: str = "exact",
+        alpha: Schedule = 0.0,
+        fit_intercept: bool = True,
+        standardize: bool | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: str | Schedule = "auto",
+        learning_rate_init: float | str = "auto",
+        power_t: float = 0.5,
+        momentum: float = 0.0,
+        nesterovs_momentum: bool = False,
+        max_iter: int = 1000,
+        tol: float | None = 1e-4,
+        early_stopping: bool | str = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        shuffle: bool = True,
+        warm_start: bool = False,
+        n_shards: int = 1,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self._remember(locals())
+
+    @property
+    def coef_(self) -> Array:
+        self._check_fitted()
+        return _read_only(self._raw_[0].T.reshape(*self._target_shape_, -1))
+
+    @property
+    def intercept_(self) -> Any:
+        self._check_fitted()
+        return _read_only(self._raw_[1].reshape(self._target_shape_))[()]
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Fit the model. The keyword arguments are those of ``MLPRegressor.fit``."""
+        if self._is_iterative():
+            examples = self._read(X, y, sample_weight, partial=False)
+            return self._train(examples, self._read_validation(examples, X_val, y_val), callback)
+        if not (X_val is None and y_val is None and callback is None):
+            raise ValueError("X_val, y_val and callback are for solver='sgd' or 'adam'.")
+        self.__dict__.pop("_progress_", None)
+        examples = self._read(X, y, sample_weight, partial=False)
+
+        def over_blocks(function: Callable[..., Any]) -> Iterator[Any]:
+            X, y, weights = examples.X, examples.y.table, examples.weights
+            for rows in row_slices(len(X), X.shape[1] + y.shape[1]):
+                yield function(
+                    X[rows], y[rows], None if weights is None else weights[rows], self.n_jobs
+                )
+
+        return self._solve(over_blocks, examples.X.dtype, examples.dtype)
+
+    def _is_iterative(self) -> bool:
+        check_choice(self.solver, "solver", ("exact", "sgd", "adam"))
+        check_choice(self.fit_intercept, "fit_intercept", (True, False))
+        return self.solver != "exact"
+
+    @available_if(lambda model: model.solver != "exact")
+    @all_or_nothing
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Train for one pass over these rows. Only "sgd" and "adam" have this method."""
+        self._is_iterative()
+        return self._train(self._read(X, y, sample_weight, partial=True), partial=True)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the targets, in the shape in which ``fit`` got them."""
+        X = self._check_X(X)
+        return self._network_.predict(X, self.n_jobs).reshape(-1, *self._target_shape_)
+
+    def gradient(self, X: ArrayLike) -> Array:
+        """The derivatives of ``predict(X)``, which are ``coef_`` in every row."""
+        return np.repeat(self.coef_[None], len(self.predict(X)), axis=0)
+
+    def _solve(self, over_blocks: OverBlocks, x_dtype: np.dtype[Any], dtype: np.dtype[Any]) -> Self:
+        x, y = self._x_units_.scaling, self._y_units_.scaling
+        coef, intercept = LeastSquares(
+            over_blocks,
+            self._x_units_.n_rows,
+            self._x_units_.moments.weight,
+            x,
+            y,
+            self.fit_intercept,
+            check_real(self.alpha, "alpha"),
+            x.scale if self.standardize else np.ones_like(x.scale),
+            float(np.finfo(x_dtype if x_dtype.kind == "f" else np.float64).eps),
+        ).solve()
+        standard = flatten([coef * x.scale[:, None] / y.scale], [np.zeros_like(intercept)])
+        self._network_ = Network(self._architecture(), standard.astype(dtype), x, y)
+        self._raw_: tuple[Array, ...] = coef, intercept
+        self.n_iter_ = 1
+        return self
+
+    def _architecture(self) -> Architecture:
+        return Architecture(
+            self.n_features_in_, (), len(self._y_units_.scaling.scale), ("identity",)
+        )
+
+    def _x_scaling(self, moments: Moments) -> Scaling:
+        if not self.standardize and self.solver != "exact":
+            return Scaling.identity(len(moments.mean))
+        return Scaling.standard(moments) if self.fit_intercept else scale_only(moments)
+
+    _y_scaling = _x_scaling
+
+    def _initial_parameters(self, examples: Examples) -> Array:
+        return np.zeros((examples.X.shape[1] + 1) * examples.y.table.shape[1])
+
+    def _learner(self, examples: Examples, batch_size: int) -> Learner:
+        objective = Objective(bias_rate=float(self.fit_intercept))
+        return learner_for(self._architecture(), examples.dtype, objective, batch_size, self.solver)
+
+    def _default_batch_size(self, n_rows: int) -> int:
+        return 1 if self.solver == "sgd" else super()._default_batch_size(n_rows)
+
+    def _default_rate(self, examples: Examples, batch_size: int) -> float:
+        """Stable for the longest row, and lower for many rows, whose noise then averages out."""
+        calm = min((100 * batch_size / len(examples)) ** 0.5, 1)
+        x, y = (_standard_size(units) for units in (self._x_units_, self._y_units_))
+        total_square = x @ x + self.fit_intercept or 1.0
+        if self.solver == "adam":
+            return 0.05 * calm * (y.max() or 1) / total_square**0.5
+        longest = max(
+            (chunk.weights * (np.einsum("ij,ij->i", chunk.X, chunk.X) + self.fit_intercept)).max()
+            for chunk in examples.chunks(2**17 // len(x) + 1)
+        )
+        curvature = float(longest) / batch_size + self._alpha_at(0) / self._penalty_rows(examples)
+        if batch_size > 1:
+            sample = examples.sample()
+            scaled = sample.X * np.sqrt(sample.weights / len(sample.X))[:, None]
+            curvature += float(np.linalg.norm(scaled, 2)) ** 2 + self.fit_intercept
+        if batch_size == len(examples):
+            return 1 / (curvature or 1)
+        return (1 - self.momentum) * min(
+            1 / (curvature or 1), calm * batch_size**0.5 / total_square
+        )
+
+    def _publish(self, parameters: Array) -> None:
+        scalings = self._x_units_.scaling, self._y_units_.scaling
+        self._network_ = Network(self._architecture(), parameters, *scalings)
+        self._raw_ = tuple(part[0] for part in self._network_.raw_weights)
+
+
+def _standard_size(units: Any) -> Array:
+    """Each column's root mean square in the units in which it is learned."""
+    return (
+        np.hypot(units.moments.mean - units.scaling.shift, units.moments.deviation)
+        / units.scaling.scale
+    )
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
