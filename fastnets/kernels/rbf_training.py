@@ -55,8 +55,8 @@ from fastnets.simd import (
 )
 from fastnets.simd.microkernel import keep_rolled
 
-_SLAB_ROWS = 11 * BLOCK_ROWS
-_STEPS_WORTH_THREADS = 2**19
+_SLAB_ROWS = 2 * BLOCK_ROWS
+_STEPS_WORTH_THREADS = 2**18
 _SQUARED, _VALUES, _SLOPES, _TABLES_PER_PANEL = range(4)
 
 
@@ -242,60 +242,52 @@ def train_samples(
 ) -> float:
     """The per-sample rule for round units. A centre that has just moved meets the next row."""
     (radial, shape, layout), rates, _ = model
-    like, X, k, loss = panel_row(state), chunk.X, layout.n_outputs, 0.0
-    lanes = width(like)
-    size = layout.n_panels * lanes
-    squared, values, slopes, errors = (
-        scratch,
-        scratch[size:],
-        scratch[2 * size :],
-        scratch[3 * size :],
-    )
+    like, vector, X, k, loss = panel_row(state), zeros(state), chunk.X, layout.n_outputs, 0.0
+    lanes, size = width(like), layout.n_panels * width(like)
+    squared, values, slopes = scratch, scratch[size:], scratch[2 * size :]
+    errors, last = scratch[3 * size :], units_of(layout, state, layout.n_panels - 1)
+    store(state, last.shapes_at, own_sigma(last))  # So that no division needs a mask.
     for panel in range(layout.n_panels):
         measure(shape, units_of(layout, state, panel), X[:1], squared[panel * lanes :])
 
     for row in range(len(X)):
-        for panel in range(layout.n_panels):
-            units = units_of(layout, state, panel)
-            r2, sigma = load(squared, panel * lanes, like), own_sigma(units)
-            store(values, panel * lanes, only_real(units, radial.value(r2, sigma), 0.0))
-            store(slopes, panel * lanes, radial.slope(r2, sigma))
+        for at in range(0, size, width(vector)):
+            r2, sigma = load(squared, at, vector), load(state, layout.shapes_at + at, vector)
+            store(values, at, radial.value(r2, sigma))
+            store(slopes, at, radial.slope(r2, sigma))
+            keep_rolled()
         for output in range(k):
             total = like
             for panel in range(layout.n_panels):
                 weights = load(state, (panel * k + output) * lanes, like)
                 total = fma(load(values, panel * lanes, like), weights, total)
                 keep_rolled()
-            error = lane_sum(total) + state[0, layout.biases_at + output] - chunk.y[row, output]
+            error = lane_sum(total) + (state[0, layout.biases_at + output] - chunk.y[row, output])
             errors[output] = chunk.weights[row] * error
             loss += 0.5 * errors[output] * error
+        store(values, size - lanes, only_real(last, load(values, size - lanes, like), 0.0))
 
         step = planned_step(plan, chunk.first + row, 1)
-        x, upcoming = X[row], X[min(row + 1, len(X) - 1)]
+        learning, stretching = rescaled(step, rates.weights, 1.0), rescaled(step, rates.shapes, 0.0)
         for panel in range(layout.n_panels):
             units, at = units_of(layout, state, panel), panel * lanes
-            r2, value, slope = (
-                load(squared, at, like),
-                load(values, at, like),
-                load(slopes, at, like),
-            )
+            value, slope = load(values, at, like), load(slopes, at, like)
             signal = _signal(units, errors, 0, k)
+            store(slopes, at, 2.0 * signal * slope)
             for output in range(k):
-                weights_at = units.weights_at + output * lanes
-                take_step(
-                    rescaled(step, rates.weights, 1.0), state, weights_at, value, errors[output]
-                )
+                take_step(learning, state, units.weights_at + output * lanes, value, errors[output])
                 keep_rolled()
-            widening = log_sigma_slope(value, slope, r2, radial.sigma_power) / own_sigma(units)
-            take_step(rescaled(step, rates.shapes, 0.0), state, units.shapes_at, widening, signal)
-            moving = rescaled(step, rates.centers, 0.0)
-            store(squared, at, _move(take_step, moving, units, 2.0 * signal * slope, x, upcoming))
-        vector = zeros(state)
+            widening = log_sigma_slope(value, slope, load(squared, at, like), radial.sigma_power)
+            widening /= load(state, units.shapes_at, like)
+            take_step(stretching, state, units.shapes_at, widening, signal)
+        moving, x, upcoming = rescaled(step, rates.centers, 0.0), X[row], X[min(row + 1, len(X) - 1)]
+        for panel in range(layout.n_panels):
+            units, pull = units_of(layout, state, panel), load(slopes, panel * lanes, like)
+            store(squared, panel * lanes, _move(take_step, moving, units, pull, x, upcoming))
+        shifting = rescaled(step, rates.biases, 0.0)
         for output in range(0, k, width(vector)):
             gradient = where(lane_numbers(vector) < k - output, load(errors, output, vector), 0.0)
-            take_step(
-                rescaled(step, rates.biases, 0.0), state, layout.biases_at + output, gradient, 1.0
-            )
+            take_step(shifting, state, layout.biases_at + output, gradient, 1.0)
     return loss
 
 
