@@ -141,6 +141,12 @@ def test_partial_fit(data):
     assert not hasattr(network("direct"), "partial_fit")
 
 
+def test_partial_fit_does_not_undo_a_linear_solve(data):
+    X, y = data
+    model = RBFNetworkRegressor(random_state=0).fit(X, y)
+    assert model.partial_fit(X[:100], y[:100]).score(X, y) > 0.999
+
+
 def test_a_rate_of_zero_holds_its_group_still(data):
     X, y = data
     options = {"centers": X[:25], "sigma": 0.8, "max_iter": 3, "fit_intercept": False}

@@ -50,14 +50,14 @@ class Network(NamedTuple):
     layout: Layout
 
 
-def lay_out(m: int, d: int, n_outputs: int, n_shape_numbers: int, dtype: np.dtype) -> Layout:
+def lay_out(m: int, d: int, k: int, n_shape_numbers: int, dtype: np.dtype) -> Layout:
     lanes = panel_width(dtype)
     n_panels = -(-m // lanes)
-    starts = [
-        n_panels * lanes * n for n in (n_outputs, n_outputs + d, n_outputs + d + n_shape_numbers)
-    ]
-    size = starts[-1] + -(-n_outputs // lanes) * lanes
-    return Layout(m, d, n_outputs, n_shape_numbers, n_panels, *starts, size)
+    centers_at = n_panels * lanes * k
+    shapes_at = centers_at + n_panels * lanes * d
+    biases_at = shapes_at + n_panels * lanes * n_shape_numbers
+    size = biases_at + -(-k // lanes) * lanes
+    return Layout(m, d, k, n_shape_numbers, n_panels, centers_at, shapes_at, biases_at, size)
 
 
 def positions(layout: Layout, dtype: np.dtype) -> Array:
@@ -148,7 +148,7 @@ def _activate(
     sigma = shape.sigma(units)
     for i in range(len(X)):
         values = formula(load(squared, i * width(sigma), sigma), sigma)
-        store(out, at + i * stride, values, units.count)
+        store(out, at + i * stride, values, units.n_real)
         keep_rolled()
 
 

@@ -44,7 +44,7 @@ class Units(NamedTuple):
     weights_at: int
     centers_at: int
     shapes_at: int
-    count: int
+    n_real: int
     """Lanes past this hold zeros."""
 
 
@@ -65,7 +65,7 @@ def panel_row(like: Array) -> Tile:
 
 @inlined
 def only_real(units: Units, values: Tile, otherwise: float) -> Tile:
-    return where(lane_numbers(values) < units.count, values, otherwise)
+    return where(lane_numbers(values) < units.n_real, values, otherwise)
 
 
 @inlined

@@ -55,7 +55,7 @@ from fastnets.simd import (
 )
 from fastnets.simd.microkernel import keep_rolled
 
-_SLAB_ROWS = 2 * BLOCK_ROWS
+_SLAB_ROWS = 11 * BLOCK_ROWS
 _STEPS_WORTH_THREADS = 2**18
 _SQUARED, _VALUES, _SLOPES, _TABLES_PER_PANEL = range(4)
 
@@ -280,7 +280,11 @@ def train_samples(
             widening = log_sigma_slope(value, slope, load(squared, at, like), radial.sigma_power)
             widening /= load(state, units.shapes_at, like)
             take_step(stretching, state, units.shapes_at, widening, signal)
-        moving, x, upcoming = rescaled(step, rates.centers, 0.0), X[row], X[min(row + 1, len(X) - 1)]
+        moving, x, upcoming = (
+            rescaled(step, rates.centers, 0.0),
+            X[row],
+            X[min(row + 1, len(X) - 1)],
+        )
         for panel in range(layout.n_panels):
             units, pull = units_of(layout, state, panel), load(slopes, panel * lanes, like)
             store(squared, panel * lanes, _move(take_step, moving, units, pull, x, upcoming))

@@ -6,9 +6,11 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
+from fastnets.kernels.brute_search import search_all
+from fastnets.kernels.distances import EUCLIDEAN, pack_panels
 from fastnets.models.inputs import row_slices
 from fastnets.models.rbf_layer import HiddenLayer
-from fastnets.models.search import SearchIndex
+from fastnets.models.search import empty_result
 from fastnets.runtime import Array
 
 _SEEDING_ROUNDS, _MOST_LLOYD_STEPS, _LEAST_GAIN = 6, 20, 0.01
@@ -16,7 +18,10 @@ _SEEDING_ROUNDS, _MOST_LLOYD_STEPS, _LEAST_GAIN = 6, 20, 0.01
 
 def nearest(centers: Array, X: Array, n_jobs: int | None, rank: int = 1) -> tuple[Array, Array]:
     """Each row's float64 distance to its nearest centre of that rank, and that centre's index."""
-    distances, indices = SearchIndex(centers, n_jobs=n_jobs).query(X, rank, n_jobs)
+    # A plain scan compiles in a fraction of the time that a SearchIndex needs for its choices.
+    distances, indices = empty_result(X, rank)
+    panels, no_limits = pack_panels(centers, n_jobs), np.full(len(X), np.inf, X.dtype)
+    search_all(EUCLIDEAN, panels, None, len(centers), X, no_limits, distances, indices, n_jobs)
     return distances[:, -1].astype(np.float64), indices[:, -1]
 
 

@@ -11,7 +11,7 @@ from fastnets.kernels.examples import Order
 from fastnets.models.base import seed_from
 from fastnets.models.examples import Examples, Targets
 from fastnets.models.inputs import as_sample_weight, compute_dtype
-from fastnets.models.rbf_placement import HasHiddenLayer, sample_of
+from fastnets.models.rbf_placement import HasHiddenLayer, sample_of, sample_size
 from fastnets.models.rbf_tuning import local_sigma
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.state import all_or_nothing
@@ -66,7 +66,7 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasHiddenLa
         order, mean_weight = Order(len(X), seed=seed), moments.weight / len(X)
         examples = Examples(X, no_targets, weights, *units, self.n_jobs, order, mean_weight)
         count = self._count_centers(len(X), _AUTOMATIC_CENTERS)
-        sample = sample_of(examples, count)
+        sample = sample_of(examples, sample_size(count))
         layer = self._place(count, sample, scaling, seed, fits_shapes=True)
         sigma = self._given_sigma(layer) or local_sigma(layer, sample.X, self.n_jobs)
         self._publish_layer(layer.widened(sigma), None, scaling)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +16,12 @@ from fastnets.kernels.optimizer import PARAMETERS
 from fastnets.kernels.rbf_network import positions, steps_per_row
 from fastnets.models.descent import Descent
 from fastnets.models.examples import Examples
-from fastnets.models.inputs import check_choice, check_real
+from fastnets.models.inputs import BLOCK_BYTES, check_choice, check_real
 from fastnets.models.iterative import Callback, Iterative
 from fastnets.models.progress import Progress
 from fastnets.models.rbf_layer import HiddenLayer
-from fastnets.models.rbf_placement import HasHiddenLayer, sample_of
+from fastnets.models.rbf_placement import HasHiddenLayer, sample_of, sample_size
+from fastnets.models.rbf_rates import Sizes, check_rates
 from fastnets.models.rbf_solvers import LinearProblem, Solution
 from fastnets.models.rbf_statistics import block_rows
 from fastnets.models.rbf_tuning import local_sigma, tuned_sigma
@@ -35,25 +36,24 @@ from fastnets.runtime import Array
 
 _LINEAR, _GRADIENT = ("direct", "svd", "cg"), ("sgd", "adam")
 _MOST_DIRECT_CENTERS, _SQUARE_MATRICES_HELD = 3000, 8
-_SCORED_ROWS_IN_HYBRID = 2048
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """Of the network as training began. Automatic rates follow from them."""
-
-    sigma: float
-    energy: float
-    """The mean of ‖φ‖² over rows."""
+_FEW_ROWS = 2048
 
 
 def can_step(model: "RBFNetworkFitting") -> bool:
     return model.solver in ("auto", *_GRADIENT)
 
 
+def _chunks(examples: Examples, layer: HiddenLayer, verbose: bool) -> Iterator[Chunk]:
+    with tqdm(total=len(examples), unit="row", disable=not verbose) as bar:
+        for chunk in examples.chunks(block_rows(layer)):
+            yield chunk
+            bar.update(len(chunk.X))
+
+
 class RBFNetworkFitting(HasHiddenLayer, Iterative):
     fit_intercept: bool
 
+    _output_: Array
     _sizes_: Sizes
 
     @all_or_nothing
@@ -93,7 +93,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
             return self
         self._train(examples, validation, callback)
         if self.solver_ == "hybrid":
-            self._publish(self._with_solved_output(self._progress_.chosen, examples))
+            self._publish(self._solved(self._progress_.chosen, examples, validation))
         return self
 
     @available_if(can_step)
@@ -114,13 +114,16 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         examples = self._read(X, y, sample_weight, partial)
         count = self.n_centers if isinstance(self.centers, str) else len(self.centers)
         structure = {"kernel": self.kernel, "covariance": self.covariance, "n_centers": count}
-        if structure != (before := vars(self).setdefault("_structure_", structure)):
+        if structure != (before := self.__dict__.setdefault("_structure_", structure)):
             raise ValueError(f"Cannot go on from a network with {before}; fit a clone instead.")
-        self.solver_ = self.solver
-        if self.solver == "auto":
-            is_round = self.covariance == "spherical"
-            self.solver_ = "adam" if partial else "direct" if is_round else "hybrid"
+        self.solver_ = self._automatic_solver(partial) if self.solver == "auto" else self.solver
         return examples
+
+    def _automatic_solver(self, partial: bool) -> str:
+        if self.covariance != "spherical" and not partial:
+            return "hybrid"
+        asks_for_steps = self.batch_size != "auto" or not self._rate_is_automatic()
+        return "adam" if partial or asks_for_steps or self.n_shards != 1 else "direct"
 
     def _y_scaling(self, moments: Moments) -> Scaling:
         if not self.standardize:
@@ -141,7 +144,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
 
     def _layer_and_sample(self, examples: Examples) -> tuple[HiddenLayer, Chunk]:
         if "_layer_" in vars(self):
-            return self._layer_, sample_of(examples, len(self._layer_))
+            return self._layer_, sample_of(examples, sample_size(len(self._layer_)))
         n, is_linear = len(examples.X), self.solver_ in _LINEAR
         if is_linear and self._alpha() != 0:
             automatic = min(math.ceil(16 * n**0.5), 1000)
@@ -154,70 +157,58 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
                 f"A linear solve for {count:,} centres",
                 "Use fewer centres, or solver='adam'.",
             )
-        sample = sample_of(examples, count)
+        needs_many = is_linear or isinstance(self.centers, str)
+        sample = sample_of(examples, sample_size(count) if needs_many else _FEW_ROWS)
         layer = self._place(count, sample, examples.x_scaling, self._seed_, is_linear)
         sigma = self._given_sigma(layer)
         if sigma is None and is_linear:
-            alpha = self._problem(layer, sample, examples).alpha
+            alpha = self._problem(layer, sample, examples, None).alpha
             sigma = tuned_sigma(layer, sample, alpha, self.fit_intercept, self.n_jobs)
         return layer.widened(sigma or local_sigma(layer, sample.X, self.n_jobs)), sample
 
     # Linear solves
 
-    def _problem(self, layer: HiddenLayer, sample: Chunk, examples: Examples) -> LinearProblem:
+    def _problem(
+        self, layer: HiddenLayer, sample: Chunk, examples: Examples, validation: Examples | None
+    ) -> LinearProblem:
         """The examples' weights have mean 1, so alpha shrinks with them."""
         alpha = self._alpha()
+        held = validation.sample(sample_size(0)) if validation and alpha == "validation" else None
         return LinearProblem(
             layer,
             alpha if isinstance(alpha, str) else alpha / examples.mean_weight,
             self.fit_intercept,
             sample,
             self.n_jobs,
+            held,
             check_real(self.validation_fraction, "validation_fraction", "(0, 1)"),
             uses_svd=self.solver_ == "svd",
             is_ridge=self.solver_ == "hybrid",
         )
 
     def _solve(self, examples: Examples, validation: Examples | None) -> None:
-        problem = self._problem(*self._layer_and_sample(examples), examples)
-        held = (
-            None
-            if validation is None
-            else validation.sample(len(problem.sample.X) + _SCORED_ROWS_IN_HYBRID)
-        )
-        if held is not None:
-            problem = replace(problem, validation=held)
-        (m, d), n = problem.layer.centers.shape, len(examples)
+        layer, sample = self._layer_and_sample(examples)
+        problem = self._problem(layer, sample, examples, validation)
+        (m, d), n = layer.centers.shape, len(examples)
         # Some thirty passes against the one that forms GᵀG. Each feature and target adds to a pass.
         cg_pays = m > _MOST_DIRECT_CENTERS + 100 * (d + examples.y.table.shape[1]) and n > 20 * m
         if self.solver == "auto" and cg_pays:
             self.solver_ = "cg"
         if self.solver_ == "cg":
             in_float64 = replace(examples, dtype=np.dtype(np.float64))
-            solution = problem.solve_by_cg(
-                lambda: in_float64.chunks(2**20 // d + 1), n, self.verbose
-            )
+            rows = BLOCK_BYTES // (8 * d) + 1
+            solution = problem.solve_by_cg(lambda: in_float64.chunks(rows), n, self.verbose)
         else:
-            solution = problem.solve(
-                problem.statistics(self._chunks(examples, problem.layer, self.verbose))
-            )
-        self._keep_solution(problem.layer, solution, examples)
+            solution = problem.solve(problem.statistics(_chunks(examples, layer, self.verbose)))
+        self._keep_solution(layer, solution, examples)
         if validation is not None:
             trainer = Trainer(self._learner(examples, 2), examples)
             self.validation_curve_ = [trainer.loss(self._progress_.last, validation)]
 
-    def _chunks(
-        self, examples: Examples, layer: HiddenLayer, verbose: bool = False
-    ) -> Iterator[Chunk]:
-        with tqdm(total=len(examples), unit="row", disable=not verbose) as bar:
-            for chunk in examples.chunks(block_rows(layer)):
-                yield chunk
-                bar.update(len(chunk.X))
-
     def _keep_solution(self, layer: HiddenLayer, solution: Solution, examples: Examples) -> None:
         """Also as the point from which ``partial_fit`` or a warm start would go on."""
         self._layer_ = layer
-        vars(self).pop("_sizes_", None)
+        self.__dict__.pop("_sizes_", None)
         self._keep(Progress.start(layer.flat(solution.output).astype(examples.dtype), self.solver_))
         self._publish_network(layer, solution.output)
         self._keep_alpha(solution, examples)
@@ -228,27 +219,26 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         self.alpha_ = solution.alpha * examples.mean_weight if is_chosen else self._alpha()
         self.alphas_, self.alpha_errors_ = solution.alphas * examples.mean_weight, solution.errors
 
-    def _with_solved_output(self, parameters: Array, examples: Examples) -> Array:
+    def _solved(self, parameters: Array, examples: Examples, validation: Examples | None) -> Array:
+        """The parameters with the best output weights for their hidden layer."""
         layer, _ = self._layer_.unflat(parameters)
-        problem = self._problem(layer, examples.sample(_SCORED_ROWS_IN_HYBRID), examples)
-        solution = problem.solve(problem.statistics(self._chunks(examples, layer)))
+        problem = self._problem(layer, examples.sample(_FEW_ROWS), examples, validation)
+        solution = problem.solve(problem.statistics(_chunks(examples, layer, verbose=False)))
         self._keep_alpha(solution, examples)
         return layer.flat(solution.output).astype(examples.dtype)
 
     # The training loop's hooks
 
     def _initial_parameters(self, examples: Examples) -> Array:
-        self._layer_, _ = self._layer_and_sample(examples)
-        self._layer_ = replace(self._layer_, shapes=self._layer_.shapes.astype(examples.dtype))
-        self._input_scaling_ = examples.x_scaling
-        return self._layer_.flat(np.zeros((len(self._layer_) + 1, examples.y.table.shape[1])))
+        layer, _ = self._layer_and_sample(examples)
+        output = np.zeros((len(layer) + 1, examples.y.table.shape[1]))
+        self._publish_network(layer, output)
+        return layer.flat(output)
 
     def _before_epoch(self, descent: Descent) -> None:
         if self.solver_ == "hybrid":
-            state = descent.progress.state.copy()
-            state[PARAMETERS] = self._with_solved_output(
-                state[PARAMETERS], descent.trainer.examples
-            )
+            state, examples = descent.progress.state.copy(), descent.trainer.examples
+            state[PARAMETERS] = self._solved(state[PARAMETERS], examples, descent.validation)
             descent.progress = replace(descent.progress, state=state)
             descent.trainer.restore(state, descent.progress.steps)
 
@@ -259,7 +249,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
 
     def _learner(self, examples: Examples, batch_size: int) -> Learner:
         dtype, layer = examples.dtype, self._layer_
-        network = layer.packed(dtype, np.zeros((len(layer) + 1, examples.y.table.shape[1]))).network
+        network = layer.packed(dtype, self._output_).network
         weights, centers, shapes = self._rates(examples, batch_size)
         rates = rbf_training.Rates(weights, centers, shapes, weights * self.fit_intercept)
         layout, places = network.layout, positions(network.layout, dtype)
@@ -280,32 +270,13 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
 
     def _rates(self, examples: Examples, batch_size: int) -> tuple[float, ...]:
         """For the weights, the centres and the shapes."""
-        name, given = "learning_rate_init", self.learning_rate_init
-        if self._rate_is_automatic():
-            return self._automatic_rates(examples, batch_size)
-        if np.ndim(given) == 0:
-            return (check_real(given, name, "(0, inf)"),) * 3
-        if np.shape(given) != (3,):
-            raise ValueError(f"{name} must be 'auto', a number or three numbers, got {given!r}.")
-        return tuple(check_real(rate, name) for rate in given)
-
-    def _automatic_rates(self, examples: Examples, batch_size: int) -> tuple[float, ...]:
-        layer = self._layer_
+        if not self._rate_is_automatic():
+            return check_rates(self.learning_rate_init)
         if "_sizes_" not in vars(self):
-            values = layer.packed(examples.dtype).design(examples.sample().X, self.n_jobs)
-            energy = np.sum(np.square(values, dtype=np.float64)) / len(values)
-            self._sizes_ = Sizes(float(np.median(layer.sigmas())), float(energy))
-        sigma, energy = self._sizes_.sigma, self._sizes_.energy
-        shape = sigma if layer.covariance == "spherical" else 1 / sigma
+            self._sizes_ = Sizes.of(self._layer_, self._output_, examples.sample().X, self.n_jobs)
         if self.solver_ == "sgd":
-            # The energy bounds the loss's curvature in the weights, so a pace of 1 is stable.
-            pace = min(0.3 * (1 - self.momentum) * batch_size**0.75, 1)
-            return pace / (1 + energy), 0.3 * pace * sigma**2, 0.1 * pace * shape**2
-        pace = 0.0015 * min(batch_size, 256) ** 0.5
-        weights = (
-            pace * (0.1 if self.solver_ == "hybrid" else 2) / max(energy / len(layer), 1) ** 0.5
-        )
-        return weights, pace * sigma, pace * shape / 2
+            return self._sizes_.for_sgd(batch_size, self.momentum)
+        return self._sizes_.for_adam(batch_size, self.solver_ == "hybrid")
 
     def _publish(self, parameters: Array) -> None:
         self._publish_network(*self._layer_.unflat(parameters))

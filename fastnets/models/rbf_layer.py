@@ -91,8 +91,8 @@ class PackedNetwork:
     """Inputs are in standard units, C-ordered, and of this network's dtype."""
 
     def __init__(self, layer: HiddenLayer, output: Array, dtype: np.dtype) -> None:
-        sizes = *layer.centers.shape, output.shape[1], layer.shapes.shape[1]
-        layout = kernels.lay_out(*sizes, dtype)
+        m, d = layer.centers.shape
+        layout = kernels.lay_out(m, d, output.shape[1], layer.shapes.shape[1], dtype)
         self.layer, self.output = layer, output
         self.network = kernels.Network(
             RADIAL_FUNCTIONS[layer.kernel], SHAPES[layer.covariance], layout

@@ -101,7 +101,8 @@ class RBFNetworkRegressor(Regressor, _RBFNetwork):
         The first three are linear: they find only the weights, from (GᵀG + αG₀)w = Gᵀy, as G⁺y, or
         by conjugate gradients. "sgd" and "adam" train weights, centres and widths together.
         "hybrid" solves for the weights before each epoch of Adam, and after the last. "auto" is
-        "direct" for spherical units ("cg" for many thousands), and otherwise "hybrid".
+        "hybrid" unless the units are spherical; then "adam" if a batch size, a rate or shards are
+        given; and otherwise "direct", or "cg" for many thousands of centres.
     learning_rate_init : float, three floats or "auto", default="auto"
         Three are for the weights, the centres and the widths. Zero holds a group still.
     batch_size, learning_rate, momentum, shuffle, max_iter, tol, early_stopping, \

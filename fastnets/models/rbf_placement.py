@@ -1,4 +1,4 @@
-"""The parameters that RBF networks and RBF features share, and the hidden layer that they ask for."""
+"""The parameters that RBF networks and RBF features share, and the hidden layer they ask for."""
 
 import math
 from collections.abc import Callable
@@ -39,12 +39,16 @@ _SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTER = 20_000, 10
 _KMEANS_ROWS_PER_CENTER, _FEWEST_KMEANS_ROWS = 12, 4096
 
 
-def sample_rows(n_rows: int, weights: Array | None, n_centers: int, seed: int) -> Array:
-    """The rows of positive weight on which centres, widths and alpha are chosen. Any order."""
+def sample_size(n_centers: int) -> int:
+    """How many rows it takes to choose centres, widths and alpha."""
+    return max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTER * n_centers)
+
+
+def sample_rows(n_rows: int, weights: Array | None, size: int, seed: int) -> Array:
+    """Up to ``size`` rows of positive weight, in random order."""
     pool = None if weights is None else np.flatnonzero(weights)
     n_rows = n_rows if pool is None else len(pool)
-    size = min(max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTER * n_centers), n_rows)
-    rows = np.random.default_rng(seed).choice(n_rows, size, replace=False)
+    rows = np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
     return rows if pool is None else pool[rows]
 
 
@@ -110,7 +114,10 @@ class HasHiddenLayer(Estimator):
                 raise ValueError(
                     f"centers has {given.shape[1]} features, but X has {self.n_features_in_}."
                 )
-            centers = finite(scaling.apply(given, sample.X.dtype), "centers", sample.X.dtype)
+            centers = scaling.apply(given, sample.X.dtype)
+            refuse_unsquarable(
+                max(float(abs(centers).max()), 1), "The spread of centers", centers.dtype
+            )
         elif self.centers == "random":
             centers = random_centers(sample.X, sample.weights, count, rng)
         else:
@@ -141,7 +148,7 @@ class HasHiddenLayer(Estimator):
 
     @property
     def precisions_(self) -> Array:
-        """Each unit's inverse covariance in the units of X, of shape (centres, features, features)."""
+        """Inverse covariances in the units of X, of shape (centres, features, features)."""
         self._check_fitted()
         layer, scale = self._layer_, self._input_scaling_.scale
         shape = len(layer), len(scale), len(scale)
@@ -183,8 +190,8 @@ class HasHiddenLayer(Estimator):
                 out[rows] = compute(network, block)
                 if not np.isfinite(out[rows]).all():
                     raise ValueError(
-                        f"The result overflows {dtype}: some rows of X are too far from the centres, "
-                        "or the targets are too large."
+                        f"The result overflows {dtype}: some rows of X are too far from the "
+                        "centres, or the targets are too large."
                     )
         return out
 
@@ -198,9 +205,9 @@ def refuse_unsquarable(length: float, name: str, dtype: np.dtype) -> None:
         )
 
 
-def sample_of(examples: Examples, n_centers: int) -> Chunk:
+def sample_of(examples: Examples, size: int) -> Chunk:
     """The examples of ``sample_rows``, in standard units."""
-    rows = sample_rows(len(examples.X), examples.weights, n_centers, examples.order.seed)
+    rows = sample_rows(len(examples.X), examples.weights, size, examples.order.seed)
     weights = None if examples.weights is None else examples.weights[rows]
     gathered = replace(
         examples,

@@ -44,8 +44,9 @@ class LinearProblem:
     sample: Chunk
     """Some of the rows, in random order, on which alphas are scored."""
     n_jobs: int | None
-    validation: Chunk | float = 0.1
-    """Other rows, or the share of the sample to hold out, for ``alpha="validation"``."""
+    validation: Chunk | None = None
+    """Other rows, for ``alpha="validation"``. Without them, some of the sample are held out."""
+    validation_fraction: float = 0.1
     uses_svd: bool = False
     is_ridge: bool = False
     """P is I, even where it could be G₀."""
@@ -75,12 +76,12 @@ class LinearProblem:
 
     def _choose_alpha(self, products: Products) -> tuple[float, Array, Array]:
         rows = self.sample
-        if self.alpha == "validation" and isinstance(self.validation, Chunk):
+        if self.alpha == "validation" and self.validation is not None:
             rows = self.validation
         elif self.alpha == "validation":
             if len(rows.X) < 2:
                 raise ValueError("alpha='validation' cannot split 1 sample; pass X_val and y_val.")
-            share = round(self.validation * products.n_rows)
+            share = round(self.validation_fraction * products.n_rows)
             rows = head(rows, min(max(share, 1), len(rows.X) - 1))
             products = products.without(Products.of(self.layer, [rows], self.n_jobs))
         spectrum = Spectrum(self.layer, products, self._penalty, self.fit_intercept)

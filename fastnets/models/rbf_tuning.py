@@ -45,7 +45,7 @@ class Spectrum:
         basis = linalg.solve_triangular(
             factor, vectors, "T", True, overwrite_b=True, check_finite=False
         )
-        rounding = noise * np.vecdot(basis, basis, axis=0)
+        rounding = noise * np.vecdot(basis.T, basis.T)
         fitted = np.maximum(1 - penalized, rounding)
         self._basis, self._is_real = basis / np.sqrt(fitted), fitted > 2 * rounding
         projections = self._basis.T @ centered[:m, m + 1 :]
@@ -85,7 +85,7 @@ class Spectrum:
             else:
                 slack = 1 - np.vecdot(basis, basis) - self._mean_leverage * chunk.weights
                 errors += path.leave_one_out(basis, targets - basis @ path.projections, slack)
-        return errors / rows.weights.sum(dtype=np.float64)
+        return errors / (rows.weights.sum(dtype=np.float64) or 1.0)
 
 
 def local_sigma(layer: HiddenLayer, X: Array, n_jobs: int | None) -> float:
