@@ -7,6 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_digits
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import RidgeClassifierCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnets import RBFFeatures, RBFNetworkClassifier, RBFNetworkRegressor
@@ -192,7 +196,10 @@ def test_validation_rows_and_callback(data, solver):
 def test_digits_with_defaults():
     X, y = load_digits(return_X_y=True)
     model = RBFNetworkClassifier(random_state=0).fit(X[::2], y[::2])
-    assert model.score(X[1::2], y[1::2]) > 0.97
+    rival = make_pipeline(
+        StandardScaler(), Nystroem(n_components=500, random_state=0), RidgeClassifierCV()
+    )
+    assert model.score(X[1::2], y[1::2]) >= rival.fit(X[::2], y[::2]).score(X[1::2], y[1::2])
     assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
 
 

@@ -56,7 +56,6 @@ from fastnets.simd import (
 from fastnets.simd.microkernel import keep_rolled
 
 _SLAB_ROWS = 11 * BLOCK_ROWS
-_STEPS_WORTH_THREADS = 2**18
 _SQUARED, _VALUES, _SLOPES, _TABLES_PER_PANEL = range(4)
 
 
@@ -72,7 +71,6 @@ class Rates(NamedTuple):
 class Trainable(NamedTuple):
     network: Network
     rates: Rates
-    steps_per_row: int
 
 
 def scratch_size(layout: Layout, dtype: np.dtype) -> int:
@@ -117,8 +115,6 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
     """Threads share the rows on the way forward and the units on the way back, so none sums."""
     team, model, state, scratch = context
     layout, start, stop = model.network.layout, slab.start, slab.stop
-    if (stop - start) * model.steps_per_row < _STEPS_WORTH_THREADS:
-        team = Team(1, 0)
     table_size = -(-(stop - start) // TILE_ROWS) * TILE_ROWS * width(panel_row(state))
     errors_at = (_TABLES_PER_PANEL * layout.n_panels + 1) * table_size
     errors = scratch[errors_at : errors_at + (stop - start) * layout.n_outputs]
@@ -194,7 +190,7 @@ def _signal(units: Units, errors: Array, at: int, n_outputs: int) -> Tile:
 
 @compiled
 def _backward(panel: int, thread: int, work: _Pass) -> None:
-    (radial, shape, layout), rates, _ = work.model
+    (radial, shape, layout), rates = work.model
     state, slab, n_rows, n_outputs = work.state, work.slab, len(work.X), layout.n_outputs
     units, after = units_of(layout, state, panel), units_of(layout, state, panel + 1)
     _open(slab, state, units.weights_at, after.weights_at)
@@ -241,7 +237,7 @@ def train_samples(
     plan: Plan,
 ) -> float:
     """The per-sample rule for round units. A centre that has just moved meets the next row."""
-    (radial, shape, layout), rates, _ = model
+    (radial, shape, layout), rates = model
     like, vector, X, k, loss = panel_row(state), zeros(state), chunk.X, layout.n_outputs, 0.0
     lanes, size = width(like), layout.n_panels * width(like)
     squared, values, slopes = scratch, scratch[size:], scratch[2 * size :]

@@ -17,9 +17,9 @@ from fastnets.runtime import Array
 
 # In units of tr GᵀG / tr G₀.
 _ALPHAS, _PIVOT_ALPHA = np.geomspace(1e-12, 1e4, 33), 1e-5
-_SCORING_MULTIPLICATIONS, _FEWEST_SCORED_ROWS, _SCORED_BLOCK = 2**32, 2000, 2048
+_SCORING_MULTIPLICATIONS, _FEWEST_SCORED_ROWS, _SCORED_BLOCK = 2**33, 2000, 2048
 _TRIAL_CENTERS, _TRIAL_ROWS = 256, 4096
-_MOST_DOUBLINGS, _LEAST_GAIN, _RESOLVING_WIDTH = 6, 0.002, 2.0
+_MOST_DOUBLINGS, _LEAST_GAIN, _RESOLVING_WIDTH = 6, 0.01, 2.0
 
 
 class Spectrum:
@@ -120,9 +120,9 @@ def tuned_sigma(
 
 
 def _downhill(function: Callable[[float], float]) -> float:
-    """Walks in whole steps from zero while that gains, then tries half steps."""
+    """Walks from zero in whole steps, and then in half steps, while each gains enough."""
     value, best = cache(function), 0.0
-    for step in (1.0, -1.0):
+    for step in (1.0, -1.0, -0.5, 0.5):
         while abs(best) < _MOST_DOUBLINGS and value(best + step) < (1 - _LEAST_GAIN) * value(best):
             best += step
-    return min((best, best - 0.5, best + 0.5), key=value)
+    return best
