@@ -41,20 +41,20 @@ def test_twin_gradient_matches_finite_differences(rng, kernel):
 @given(n=st.integers(1, 40), m=st.integers(1, 600), d=st.integers(1, 20), t=st.integers(1, 70))
 @example(n=700, m=257, d=2, t=1)
 @example(n=7, m=310_000, d=2, t=2)  # More than one span.
-@example(n=13, m=513, d=130, t=3)  # More than one block.
+@example(n=13, m=513, d=130, t=3)  # More than one block, and by products.
 def test_kernels_match_twins(dtype, n, m, d, t):
     rng = np.random.default_rng(n + m)
     X, Y = (rng.random((size, d)).astype(dtype) for size in (n, m))
     X += 1  # Terms of one sign, so that no sum cancels.
-    weights, sigmas = rng.random((m, t)), rng.uniform(1, 2, m) * d**0.5
-    centers, out = pack_centers(Y, sigmas, None), np.full((n, m + 1), 7, dtype)
-    fill_kernel_matrix(GAUSSIAN, X, centers, out, None)
-    assert_rounding_apart(out[:, :m], twin.kernel_matrix(X, Y, sigma=sigmas), dtype)
+    weights, sigma = rng.random((m, t)), d**0.5
+    centers, out = pack_centers(GAUSSIAN, Y, sigma, None), np.full((n, m + 1), 7, dtype)
+    fill_kernel_matrix(X, centers, out, None)
+    assert_rounding_apart(out[:, :m], twin.kernel_matrix(X, Y, sigma=sigma), dtype)
     assert_array_equal(out[:, m], 7)
-    expansion = Expansion(GAUSSIAN, centers, weights)
+    expansion = Expansion(centers, weights)
     values, gradients = expansion.values(X, None), expansion.gradients(X, None)
-    assert_rounding_apart(values, twin.kernel_matvec(X, Y, weights, sigma=sigmas), dtype)
-    assert_rounding_apart(gradients, twin.expansion_gradient(X, Y, weights, sigma=sigmas), dtype)
+    assert_rounding_apart(values, twin.kernel_matvec(X, Y, weights, sigma=sigma), dtype)
+    assert_rounding_apart(gradients, twin.expansion_gradient(X, Y, weights, sigma=sigma), dtype)
     assert_array_equal(expansion.values(X[-1:], 1), values[-1:])
 
 
@@ -97,6 +97,15 @@ def test_float32_clusters_far_apart(sigma):
     assert_allclose(
         found, twin.kernel_matrix(X / np.float64(sigma), X / np.float64(sigma)), atol=3e-7
     )
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "exponential"])
+@pytest.mark.parametrize("sigma", [0.01, 1, 3, 30])
+def test_near_copies_in_many_dimensions(rng, kernel, sigma):
+    X = rng.normal(1000, size=(40, 64)).astype(np.float32)
+    Y = X + rng.normal(0, 1e-3, X.shape).astype(np.float32)
+    found = kernel_matrix(X, Y, kernel=kernel, sigma=sigma)
+    assert_rounding_apart(found, twin.kernel_matrix(X, Y, kernel, sigma), np.float32)
 
 
 @pytest.mark.parametrize("d", [7, 150])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import RBF, Matern
@@ -87,3 +87,25 @@ def test_stated_definiteness_holds(rng, kernel):
     if radial.min_degree >= 0:
         allowed = null_space(PolynomialFeatures(radial.min_degree).fit_transform(X).T)
         assert np.linalg.eigvalsh(allowed.T @ matrix @ allowed)[0] > 0
+
+
+@pytest.mark.kernel
+def test_gaussian_keeps_its_digits_down_to_underflow(dtype):
+    info = np.finfo(dtype)
+    squared, out = (
+        np.linspace(0, -2 * np.log(2 * info.tiny), 4096, dtype=dtype),
+        np.empty((3, 4096), dtype),
+    )
+    squared[-2:] = np.inf, np.nan
+    tabulate(RADIAL_FUNCTIONS["gaussian"], squared, np.ones_like(squared), out)
+    exponent = squared[:-2].astype(float) / 2
+    # Rounding the exponent's factor costs half an ulp for each unit of the exponent.
+    assert (abs(out[0, :-2] / np.exp(-exponent) - 1) < (4 + exponent / 2) * info.eps).all()
+    assert_array_equal(out[0, [0, -2, -1]], [1, 0, np.nan])
+
+
+@each_kernel
+def test_stated_steepness_holds(kernel):
+    slopes = abs(twin.slope(kernel, np.geomspace(1e-9, 1e9, 99), 1.0))
+    stated = RADIAL_FUNCTIONS[kernel].steepness
+    assert slopes.max() == pytest.approx(stated) if stated < np.inf else slopes.max() > 20

@@ -13,9 +13,7 @@ import math
 import sys
 from typing import NamedTuple
 
-import numpy as np
-
-from fastnets.simd import Lanes, exp, fma, lanewise, log, maximum, minimum, sqrt, where
+from fastnets.simd import Lanes, decay, finite_log, fma, lanewise, minimum, sqrt, where
 
 
 class RadialFunction(NamedTuple):
@@ -30,6 +28,8 @@ class RadialFunction(NamedTuple):
     sign: float = 1.0
     max_features: int = sys.maxsize
     """In more dimensions than this, nothing is known about definiteness."""
+    steepness: float = math.inf
+    """The most that φ can change, as a share of φ(0), for a unit change in s²."""
 
     @property
     def is_polyharmonic(self) -> bool:
@@ -56,18 +56,14 @@ def _decay_length(squared: Lanes, sigma: Lanes, factor: int) -> Lanes:
     return minimum(sqrt(squared * (factor / sigma**2)), 1000)
 
 
-def _safe_log(x: Lanes) -> Lanes:
-    return log(maximum(x, np.finfo(f"float{x.bits}").smallest_normal))
-
-
 @lanewise
 def gaussian(squared: Lanes, sigma: Lanes) -> Lanes:
-    return exp(squared * (-0.5 / sigma**2))
+    return decay(squared, 2 * sigma**2)
 
 
 @lanewise
 def gaussian_slope(squared: Lanes, sigma: Lanes) -> Lanes:
-    return gaussian(squared, sigma) * (-0.5 / sigma**2)
+    return gaussian(squared, sigma) * -(1 / (2 * sigma**2))
 
 
 @lanewise
@@ -102,7 +98,7 @@ def inverse_quadratic_slope(squared: Lanes, sigma: Lanes) -> Lanes:
 
 @lanewise
 def exponential(squared: Lanes, sigma: Lanes) -> Lanes:
-    return exp(-sqrt(_relative(squared, sigma)))
+    return decay(sqrt(squared), sigma)
 
 
 @lanewise
@@ -113,24 +109,24 @@ def exponential_slope(squared: Lanes, sigma: Lanes) -> Lanes:
 @lanewise
 def matern32(squared: Lanes, sigma: Lanes) -> Lanes:
     s = _decay_length(squared, sigma, 3)
-    return (1 + s) * exp(-s)
+    return (1 + s) * decay(s, s.coerce(1))
 
 
 @lanewise
 def matern32_slope(squared: Lanes, sigma: Lanes) -> Lanes:
-    return exp(-_decay_length(squared, sigma, 3)) * (-1.5 / sigma**2)
+    return decay(_decay_length(squared, sigma, 3), sigma.coerce(1)) * (-1.5 / sigma**2)
 
 
 @lanewise
 def matern52(squared: Lanes, sigma: Lanes) -> Lanes:
     s = _decay_length(squared, sigma, 5)
-    return fma(fma(s, 1 / 3, 1), s, 1) * exp(-s)
+    return fma(fma(s, 1 / 3, 1), s, 1) * decay(s, s.coerce(1))
 
 
 @lanewise
 def matern52_slope(squared: Lanes, sigma: Lanes) -> Lanes:
     s = _decay_length(squared, sigma, 5)
-    return (1 + s) * exp(-s) * (-5 / 6 / sigma**2)
+    return (1 + s) * decay(s, s.coerce(1)) * (-5 / 6 / sigma**2)
 
 
 @lanewise
@@ -177,24 +173,27 @@ def quintic_slope(squared: Lanes, sigma: Lanes) -> Lanes:
 
 @lanewise
 def thin_plate_spline(squared: Lanes, sigma: Lanes) -> Lanes:
-    relative = _relative(squared, sigma)
-    return 0.5 * relative * _safe_log(relative)
+    return squared * (0.5 / sigma**2) * finite_log(_relative(squared, sigma))
 
 
 @lanewise
 def thin_plate_spline_slope(squared: Lanes, sigma: Lanes) -> Lanes:
-    return (_safe_log(_relative(squared, sigma)) + 1) * (0.5 / sigma**2)
+    return (finite_log(_relative(squared, sigma)) + 1) * (0.5 / sigma**2)
 
 
 RADIAL_FUNCTIONS = {
-    "gaussian": RadialFunction(gaussian, gaussian_slope),
-    "multiquadric": RadialFunction(multiquadric, multiquadric_slope, 1.0, min_degree=0, sign=-1.0),
-    "inverse_multiquadric": RadialFunction(inverse_multiquadric, inverse_multiquadric_slope, -1.0),
-    "inverse_quadratic": RadialFunction(inverse_quadratic, inverse_quadratic_slope),
+    "gaussian": RadialFunction(gaussian, gaussian_slope, steepness=0.5),
+    "multiquadric": RadialFunction(
+        multiquadric, multiquadric_slope, 1.0, min_degree=0, sign=-1.0, steepness=0.5
+    ),
+    "inverse_multiquadric": RadialFunction(
+        inverse_multiquadric, inverse_multiquadric_slope, -1.0, steepness=0.5
+    ),
+    "inverse_quadratic": RadialFunction(inverse_quadratic, inverse_quadratic_slope, steepness=1.0),
     "exponential": RadialFunction(exponential, exponential_slope),
-    "matern32": RadialFunction(matern32, matern32_slope),
-    "matern52": RadialFunction(matern52, matern52_slope),
-    "wendland": RadialFunction(wendland, wendland_slope, max_features=3),
+    "matern32": RadialFunction(matern32, matern32_slope, steepness=1.5),
+    "matern52": RadialFunction(matern52, matern52_slope, steepness=5 / 6),
+    "wendland": RadialFunction(wendland, wendland_slope, max_features=3, steepness=10.0),
     "linear": RadialFunction(linear, linear_slope, min_degree=0, sign=-1.0),
     "cubic": RadialFunction(cubic, cubic_slope, min_degree=1),
     "quintic": RadialFunction(quintic, quintic_slope, min_degree=2, sign=-1.0),

@@ -42,10 +42,10 @@ def conjugate_gradients(
                 )
                 break
             guess = precondition(residual)
-            previous, alignment = alignment, np.vecdot(residual, guess, axis=0)
+            previous, alignment = alignment, np.vecdot(residual.T, guess.T)
             direction = guess + _ratio(alignment, previous, misfit > tol) * direction
             image = multiply(direction)
-            step = _ratio(alignment, np.vecdot(direction, image, axis=0), misfit > tol)
+            step = _ratio(alignment, np.vecdot(direction.T, image.T), misfit > tol)
             solution += step * direction
             residual -= step * image
             n_steps += 1

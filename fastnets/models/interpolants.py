@@ -54,8 +54,8 @@ class Problem:
 
 class GlobalInterpolant:
     def __init__(self, problem: Problem, solution: Solution, n_jobs: int | None) -> None:
-        centers, radial = pack_centers(problem.points, problem.sigma, n_jobs), problem.radial
-        self._expansion = Expansion(radial, centers, radial.sign * solution.weights)
+        centers = pack_centers(problem.radial, problem.points, problem.sigma, n_jobs)
+        self._expansion = Expansion(centers, problem.radial.sign * solution.weights)
         self._tail, self._coefficients = problem.tail, solution.coefficients
 
     def evaluate(self, queries: Array, differentiate: bool, n_jobs: int | None) -> Array:

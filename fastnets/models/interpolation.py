@@ -250,7 +250,7 @@ def _as_smoothing(smoothing: Any, n_sites: int) -> Array:
     amounts = finite(as_numeric(smoothing, "smoothing"), "smoothing", np.float64)
     if amounts.shape not in ((), (n_sites,)) or amounts.min() < 0:
         raise ValueError(
-            f"Expected `smoothing` to be 'auto', a number or of shape ({n_sites},), and not negative."
+            f"Expected `smoothing` to be 'auto', a number or {n_sites} numbers, and not negative."
         )
     return np.full(n_sites, amounts)
 

@@ -211,7 +211,7 @@ class _Pairs:
             yield rows, self._placed(points[rows], precision)
 
     def _centers(self, precision: Any) -> Centers:
-        return pack_centers(self._placed(self.Y, precision), self.sigma, self.n_jobs)
+        return pack_centers(self.radial, self._placed(self.Y, precision), self.sigma, self.n_jobs)
 
     def fill(self, out: Array) -> None:
         precision = np.promote_types(self._precision, out.dtype)
@@ -219,7 +219,7 @@ class _Pairs:
         is_direct = out.flags.carray and self._factor == 1 and not self._may_overflow
         for rows, block in self._blocks(self.X, precision, 0 if is_direct else len(self.Y)):
             values = out[rows] if is_direct else np.empty(out[rows].shape, precision)
-            fill_kernel_matrix(self.radial, block, centers, values, self.n_jobs)
+            fill_kernel_matrix(block, centers, values, self.n_jobs)
             if not is_direct:
                 self._deliver(values, out[rows])
 
@@ -238,7 +238,7 @@ class _Pairs:
                 )
             precision = compute_dtype(self._precision, weights)
             columns = finite(weights, "weights", precision).reshape(len(weights), -1)
-            expansion = Expansion(self.radial, centers(precision), columns)
+            expansion = Expansion(centers(precision), columns)
             out = np.empty((len(self.X), columns.shape[1]), compute_dtype(self.dtype, weights))
             for rows, block in self._blocks(self.X, precision, out.shape[1]):
                 self._deliver(expansion.values(block, self.n_jobs), out[rows])

@@ -9,11 +9,12 @@ that is positive definite for most kernels, so Cholesky serves at half the cost 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import LinAlgWarning, blas, eigh, lapack, svd
 
-from fastnets.kernels.kernel_matrix import Expansion, fill_kernel_matrix, pack_centers
+from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
 from fastnets.models.ridge_path import RidgePath
 from fastnets.runtime import Array
@@ -50,16 +51,18 @@ class KernelSystem:
     """Whether sign · G is positive definite in theory, once P is projected out."""
     n_jobs: int | None
 
+    @cached_property
+    def centers(self) -> Centers:
+        return pack_centers(self.radial, self.points, self.sigma, self.n_jobs)
+
     def cross_matrix(self, queries: Array) -> Array:
         """sign · φ, from each query to each point."""
         out = np.empty((len(queries), len(self.points)))
-        centers = pack_centers(self.points, self.sigma, self.n_jobs)
-        fill_kernel_matrix(self.radial, queries, centers, out, self.n_jobs)
+        fill_kernel_matrix(queries, self.centers, out, self.n_jobs)
         return out if self.sign > 0 else np.negative(out, out=out)
 
     def multiply(self, weights: Array) -> Array:
-        centers = pack_centers(self.points, self.sigma, self.n_jobs)
-        products = Expansion(self.radial, centers, weights).values(self.points, self.n_jobs)
+        products = Expansion(self.centers, weights).values(self.points, self.n_jobs)
         return self.sign * products + self.smoothing[:, None] * weights
 
     def entry_size(self) -> float:
@@ -114,7 +117,7 @@ class KernelSystem:
         return solve
 
     def ridge_path(self, roots: Array, targets: Array, smallest: float) -> tuple[RidgePath, Array]:
-        """The path over further smoothing, and its U, for rows weighted by the squares of ``roots``."""
+        """The path over further smoothing, and its U. ``roots`` are those of the rows' weights."""
         # P's own directions get an eigenvalue below all others, and so are easily dropped.
         lowest = -(self.entry_size() * 4 * (roots**2).sum() + self.smoothing.max())
         matrix, basis = self._projected(roots, lowest)
@@ -181,7 +184,7 @@ def warn_of_misfit(misfit: float, unit: float, advice: str) -> None:
     """``misfit`` is a share of ``unit``, the size of the targets."""
     if not misfit <= MISFIT_TOLERANCE:
         warnings.warn(
-            f"The system is ill-conditioned: its best solution has a misfit of {misfit * unit:.2g}, "
+            f"The system is ill-conditioned: its solution has a misfit of {misfit * unit:.2g}, "
             f"on values that vary by {unit:.2g}. {advice}",
             LinAlgWarning,
             stacklevel=3,

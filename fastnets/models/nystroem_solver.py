@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import blas, cho_factor, cho_solve, lapack, solve_triangular
 
-from fastnets.kernels.kernel_matrix import Expansion, pack_centers
+from fastnets.kernels.kernel_matrix import Expansion
 from fastnets.models.conjugate_gradients import Operator, conjugate_gradients
 from fastnets.models.inputs import row_slices
 from fastnets.models.kernel_system import KernelSystem
@@ -28,8 +28,9 @@ class NystroemSolver:
         self._precondition, self.n_steps = _preconditioner(system), 0
 
     def __call__(self, targets: Array) -> Array:
-        operators = self._system.multiply, self._precondition
-        weights, self.n_steps = conjugate_gradients(*operators, targets, *self._settings)
+        weights, self.n_steps = conjugate_gradients(
+            self._system.multiply, self._precondition, targets, *self._settings
+        )
         return weights
 
 
@@ -53,13 +54,12 @@ def _preconditioner(system: KernelSystem) -> Operator:
         whitened = blas.dtrsm(1.0, root, block.T, lower=1, overwrite_b=1)
         core = blas.dsyrk(1.0, whitened, 1.0, core, lower=1, overwrite_c=1)
     factor = cho_factor(core, lower=True, overwrite_a=True)
-    every, few = (pack_centers(X, system.sigma, n_jobs) for X in (system.points, landmarks))
 
     def precondition(residuals: Array) -> Array:
-        gathered = Expansion(system.radial, every, precisions * residuals).values(landmarks, n_jobs)
+        gathered = Expansion(system.centers, precisions * residuals).values(landmarks, n_jobs)
         solved = cho_solve(factor, solve_triangular(root, gathered, lower=True), check_finite=False)
         weights = solve_triangular(root, solved, lower=True, trans="T")
-        explained = Expansion(system.radial, few, weights).values(system.points, n_jobs)
+        explained = Expansion(to_landmarks.centers, weights).values(system.points, n_jobs)
         return precisions * (residuals - explained)
 
     return precondition

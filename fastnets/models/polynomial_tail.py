@@ -22,7 +22,8 @@ class PolynomialTail:
     def around(cls, points: Array, degree: int) -> Self:
         """Leaves out the coordinates in which all points agree."""
         low, high = np.array([(column.min(), column.max()) for column in points.T]).T
-        axes, places, table = np.flatnonzero(high > low).tolist(), {}, []
+        axes, places = np.flatnonzero(high > low).tolist(), {}
+        table: list[tuple[int, int]] = []
         for order in range(degree + 1):
             for factors in combinations_with_replacement(axes, order):
                 places[factors] = len(table)

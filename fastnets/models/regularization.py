@@ -47,7 +47,7 @@ class RegularizationNetwork(Regressor):
     kernel : str, default="gaussian"
         Any kernel of `kernel_matrix`.
     sigma : float or "auto", default="auto"
-        The width. "auto" chooses it as ``alpha`` is chosen, or by leave-one-out if that is a number.
+        The width. "auto" chooses it by ``alpha``'s criterion, or else by leave-one-out.
     norm : array-like of shape (k, n_features), optional
         The matrix C of the distance ‖C(x − y)‖.
     alpha : float, "loo", "gcv" or "validation", default="loo"
@@ -145,7 +145,7 @@ class RegularizationNetwork(Regressor):
         unit = self._choose_coordinates(X, sigma)
         self.X_fit_ = np.array(X, compute_dtype(X), order="C")
         points = self._coordinates.of(X[is_used], self.n_jobs)
-        self.solver_ = self._choose_solver(*points.shape, alpha)
+        self.solver_ = self._choose_solver(len(points), points.shape[1], alpha)
         columns = y.reshape(len(y), -1)
         scaling = self._target_scaling(columns)
         sample = Sample(points, scaling.apply(columns[is_used], np.float64), self._weights[is_used])
@@ -304,8 +304,8 @@ class RegularizationNetwork(Regressor):
     def _expansion(self) -> Expansion:
         """In float64 for any input, because large weights of both signs cancel."""
         points = self._coordinates.of(self.X_fit_, self.n_jobs)
-        centers = pack_centers(points, self._sigma, self.n_jobs)
-        return Expansion(self._model.radial, centers, self.dual_coef_.reshape(len(points), -1))
+        centers = pack_centers(self._model.radial, points, self._sigma, self.n_jobs)
+        return Expansion(centers, self.dual_coef_.reshape(len(points), -1))
 
     @cached_property
     def _posterior(self) -> tuple[KernelSystem, Solver, Array]:
@@ -333,7 +333,7 @@ class RegularizationNetwork(Regressor):
         with blas_threads(self.n_jobs):
             system, solve, level = self._posterior
             columns = system.cross_matrix(points).T
-            variances = system.entry_size() - np.vecdot(columns, solve(columns), axis=0)
+            variances = system.entry_size() - np.vecdot(columns.T, solve(columns).T)
             if self._has_intercept:
                 variances += (1 - level[:, 0] @ columns) ** 2 / level.sum()
         return np.sqrt(np.maximum(variances, 0))[:, None] * self.signal_std_

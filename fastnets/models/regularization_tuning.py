@@ -30,7 +30,7 @@ class Sample(NamedTuple):
         return Sample(*(array[rows] for array in self))
 
     def distinct(self, most: int, rng: np.random.Generator) -> "Sample":
-        """Rows in random order. Copies become one heavier row, or each would vouch for the other."""
+        """Rows in random order. Copies become one heavier row, lest they vouch for each other."""
         some = self.on(rng.permutation(len(self.points))[:most])
         table = np.hstack([some.points, some.targets])
         _, firsts, groups = np.unique(table, axis=0, return_index=True, return_inverse=True)

@@ -1,4 +1,4 @@
-"""Kernel matrices, and expansions in radial functions. ``sigma`` may be one for each row of Y."""
+"""Kernel matrices, and expansions in radial functions."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -7,7 +7,7 @@ from fastnets.reference import radial
 
 
 def kernel_matrix(
-    X: np.ndarray, Y: np.ndarray, kernel: str = "gaussian", sigma: float | np.ndarray = 1.0
+    X: np.ndarray, Y: np.ndarray, kernel: str = "gaussian", sigma: float = 1.0
 ) -> np.ndarray:
     return radial.value(kernel, cdist(X, Y), sigma)
 
@@ -17,7 +17,7 @@ def kernel_matvec(
     Y: np.ndarray,
     weights: np.ndarray,
     kernel: str = "gaussian",
-    sigma: float | np.ndarray = 1.0,
+    sigma: float = 1.0,
 ) -> np.ndarray:
     return kernel_matrix(X, Y, kernel, sigma) @ weights
 
@@ -27,7 +27,7 @@ def expansion_gradient(
     Y: np.ndarray,
     weights: np.ndarray,
     kernel: str = "gaussian",
-    sigma: float | np.ndarray = 1.0,
+    sigma: float = 1.0,
 ) -> np.ndarray:
     """The gradient of ``kernel_matvec`` in each row of X. Features are the last axis."""
     slopes = radial.slope(kernel, cdist(X, Y), sigma)

@@ -1,12 +1,14 @@
 """The radial functions and their derivatives, in terms of r and σ."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import xlogy
 
 _ROOT3, _ROOT5 = np.sqrt(3), np.sqrt(5)
 
 # Each is (p, f, f′), where φ = σᵖ f(s) and s = r/σ.
-_PROFILES = {
+_PROFILES: dict[str, tuple[int, Callable, Callable]] = {
     "gaussian": (0, lambda s: np.exp(-(s**2) / 2), lambda s: -s * np.exp(-(s**2) / 2)),
     "multiquadric": (1, lambda s: np.hypot(s, 1), lambda s: s / np.hypot(s, 1)),
     "inverse_multiquadric": (-1, lambda s: 1 / np.hypot(s, 1), lambda s: -s / np.hypot(s, 1) ** 3),

@@ -1,6 +1,6 @@
 """Explicit vectors for Numba, in generic LLVM IR, as wide as the target CPU's."""
 
-from fastnets.simd.elementary import exp, log, tanh
+from fastnets.simd.elementary import decay, exp, finite_log, log, tanh
 from fastnets.simd.formula import copysign, fma, lanewise, maximum, minimum, sqrt, where
 from fastnets.simd.lanes import Lanes
 from fastnets.simd.memory import (
@@ -66,7 +66,9 @@ __all__ = [
     "bit_count",
     "column_min",
     "copysign",
+    "decay",
     "exp",
+    "finite_log",
     "fma",
     "gather",
     "height",
