@@ -3,9 +3,14 @@
 import numpy as np
 
 from bench.case import Job, cases, fit_predict, row
-from bench.datasets import blobs, clusters, points, waves
+from bench.datasets import blobs, clusters, fashion_mnist, letter, points, waves
 
 TREES = ("scipy", "pykdtree", "napf")
+
+
+def repeated(n, d, dtype, seed=0):
+    """Rows drawn from nine distinct points."""
+    return points(9, d, dtype)[np.random.default_rng(seed).integers(9, size=n)]
 
 
 def search(lib, n, d, k, per_query, dtype=np.float64, cloud=points, **options):
@@ -18,7 +23,7 @@ def search(lib, n, d, k, per_query, dtype=np.float64, cloud=points, **options):
 
 @cases(
     row("d16", d=16, target=2.5),
-    row("d64", d=64, target=2.5, quick=True),
+    row("d64", d=64, target=2.5, quick=True, subset={"twin": 10_000}, growth=2),
     row("d784", d=784, target=2.5),
     row("d37-float64", d=37, n=50_000, dtype=np.float64, rivals=("sklearnex", "sklearn")),
     *(
@@ -35,13 +40,16 @@ def brute(lib, n, dtype=np.float32, **settings):
 
 
 @cases(
-    row("d3-uniform", target=3, quick=True),
+    row("d3-uniform", target=3, quick=True, subset={"twin": 5000}, growth=2),
     row("d3-clustered", target=3, cloud=clusters),
     row("d8-uniform", target=3, n=250_000, d=8, per_query=10),
     row("d8-clustered", target=3, n=250_000, d=8, per_query=10, cloud=clusters),
     row("k1", k=1),
+    row("k100", n=100_000, k=100),
     row("k1000", k=1000, per_query=200),
     row("one-query", per_query=1_000_000),
+    row("small", n=1000, per_query=1),
+    row("repeated", n=300_000, per_query=300, cloud=repeated, rivals=("scipy",)),
     row("d5-float32", n=250_000, d=5, k=7, dtype=np.float32),
     n=1_000_000,
     rivals=TREES,
@@ -60,6 +68,19 @@ def tree_build(lib, n):
 @cases(row("d6", d=6), row("d12", d=12), n=50_000, rivals=("sklearn",), tolerance=1e-6)
 def auto(lib, n, d):
     return search(lib, n, d, k=5, per_query=10)
+
+
+@cases(
+    row("letter", data=letter, n=16_000),
+    row("fashion-mnist", data=fashion_mnist, n=60_000),
+    rivals=("sklearnex", "sklearn"),
+    tolerance=1e-3,
+)
+def real(lib, n, data):
+    """Fit and query with default settings."""
+    split, index = data(n), lib.NearestNeighbors(n_neighbors=10)
+    X, Q = split.X.astype(np.float32), split.X_test[:2000].astype(np.float32)
+    return Job(lambda: index.fit(X).kneighbors(Q), lambda found: found[0])
 
 
 @cases(

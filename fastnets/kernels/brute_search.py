@@ -1,6 +1,6 @@
 """The k nearest points by measuring them all, one register tile of queries × points at a time.
 
-A tile leaves the registers only if some total in it is within its query's bound. The points are
+A tile is looked into only if some total in it is within its query's bound. The points are
 read in chunks that fit the first cache, and the chunks in a scattered order, so that the bounds
 tighten as quickly on sorted data as on shuffled data.
 """
@@ -83,6 +83,7 @@ def search_all(
     sweep = max(_SWEEP_BYTES // (per_chunk * panels[0].nbytes), 1)
 
     sorting = Lists.empty(n_threads, k, dtype)
+    # The spare room keeps one thread's prefetcher away from the next one's tile.
     tiles = aligned_zeros((n_threads, 4 * TILE_ROWS * panels.shape[2]), queries.dtype)
     batch = max(_LIST_BYTES // (32 * k + 1024), 4 * TILE_ROWS * n_threads)
     n_batches = -(-n_queries // batch)
@@ -131,6 +132,7 @@ def _sweep(
             for panel in range(first, min(first + points.panels_per_chunk, len(panels))):
                 initial = _initial_totals(like, points.offsets, panel)
                 totals = continued_tile(metric.term, initial, queries, row, panels, panel)
+                # Storing every tile costs less than the spills that keeping it would cause.
                 store_tile(tile, 0, width(like), totals, height(like), width(like))
                 least = astype(column_min(totals), bounds)
                 is_near = least <= load_column(bounds, row, 1, least, len(queries) - row)

@@ -70,7 +70,7 @@ def keep_nearest(totals: Array, ids: Array, count: int, k: int, spare: Array, ke
     slots, kept = (1 << slot_bits) - 1, min(count, k)
     # All that shares its rough value with the last one kept may deserve its place.
     stop = kept
-    while stop < count and keys[stop] ^ keys[kept - 1] <= slots:
+    while stop < count and (keys[stop] ^ keys[kept - 1]) <= slots:
         stop += 1
     gap = _first_gap(keys, stop, slots)
     previous, is_sorted = -np.inf, True
@@ -113,7 +113,7 @@ def _first_gap(keys: Array, count: int, slots: int) -> int:
     """The gap at which Shell's sort suits the longest run of equal rough values."""
     gap, i = 1, 0
     while i + 12 * gap < count:
-        if keys[i] ^ keys[i + 12 * gap] <= slots:
+        if (keys[i] ^ keys[i + 12 * gap]) <= slots:
             gap = 3 * gap + 1
         else:
             i += 12 * gap

@@ -6,6 +6,8 @@ fetches a feature of many points.
 
 from typing import NamedTuple
 
+from numpy.typing import DTypeLike
+
 from fastnets.runtime import Array, compiled, inlined, run_tasks
 from fastnets.simd import (
     Lanes,
@@ -24,7 +26,7 @@ from fastnets.simd import (
     zeros_like,
 )
 
-_PANELS_PER_TASK = 256
+_PANELS_PER_TASK = 64
 
 
 @lanewise
@@ -88,10 +90,14 @@ def continued_tile(
     return accumulate(metric, total, rows, points, n_features)
 
 
-def pack_panels(points: Array, n_jobs: int | None) -> Array:
+def empty_panels(n_points: int, n_features: int, dtype: DTypeLike) -> Array:
+    width = panel_width(dtype)
+    return aligned_zeros((-(-n_points // width), n_features, width), dtype)
+
+
+def pack_panels(points: Array, n_jobs: int | None, out: Array | None = None) -> Array:
     """Panels as wide as the register tile. The last is filled up with copies of the last point."""
-    width = panel_width(points.dtype)
-    panels = aligned_zeros((-(-len(points) // width), points.shape[1], width), points.dtype)
+    panels = empty_panels(len(points), points.shape[1], points.dtype) if out is None else out
     run_tasks(_pack, -(-len(panels) // _PANELS_PER_TASK), points, panels, n_jobs=n_jobs)
     return panels
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastnets.kernels.brute_search import search_all
 from fastnets.kernels.candidates import MISSING, Lists, keep_nearest, list_at, write_result
-from fastnets.kernels.distances import EUCLIDEAN, Metric, distance_tile, pack_panels
+from fastnets.kernels.distances import EUCLIDEAN, Metric, distance_tile, empty_panels, pack_panels
 from fastnets.runtime import Array, compiled, run_tasks, thread_count
 from fastnets.simd import (
     add_pair_products,
@@ -35,7 +35,9 @@ from fastnets.simd import (
 _SCORE = Metric(add_pair_products)
 _LONGEST_CODE = 2**15 - 1  # Keeps every score within int32.
 _SAMPLE_SIZE = 128
+_QUERIES_PER_BUILD = 256  # Roughly what building a grid costs.
 _VALUES_PER_TASK = 2**17
+_BLOCK_BYTES = 2**22
 _GROUP = 8
 
 
@@ -51,15 +53,20 @@ def build_grid(points: Array, n_jobs: int | None, least_radius: float = 0.0) -> 
     centre = np.partition(_sample(points), _SAMPLE_SIZE // 2, axis=0)[_SAMPLE_SIZE // 2]
     radius = 1.5 * max(_usual_radius(points, centre), least_radius)
     scale = _LONGEST_CODE / radius if 1e-150 < radius < 1e150 else 1.0
-    codes, squares, errors = _encode(points, centre, scale, n_jobs)
-    panels = pack_panels(codes.view(np.int32), n_jobs)
-    half_squares = pack_panels((squares // 2).astype(np.int32)[:, None], n_jobs)
-    return Grid(centre, scale, panels, half_squares, float(errors.max()))
+    panels = empty_panels(len(points), -(-points.shape[1] // 2), np.int32)
+    half_squares, error = aligned_zeros(panels[:, 0].size, np.int32), 0.0
+    step, lanes = max(_BLOCK_BYTES // panels[0].nbytes, 1), panels.shape[2]
+    for first in range(0, len(panels), step):
+        rows = slice(first * lanes, min((first + step) * lanes, len(points)))
+        codes, squares, errors = _encode(points[rows], centre, scale, n_jobs)
+        pack_panels(codes.view(np.int32), n_jobs, panels[first : first + step])
+        half_squares[rows], error = squares // 2, max(error, float(errors.max()))
+    return Grid(centre, scale, panels, half_squares, error)
 
 
 def widened_grid(grid: Grid, points: Array, queries: Array, n_jobs: int | None) -> Grid:
     """A grid with room for these queries, if enough of them lie outside this one to repay it."""
-    radius = _usual_radius(queries, grid.centre) if len(queries) >= _SAMPLE_SIZE else 0.0
+    radius = _usual_radius(queries, grid.centre) if len(queries) >= _QUERIES_PER_BUILD else 0.0
     return build_grid(points, n_jobs, radius) if radius * grid.scale > _LONGEST_CODE else grid
 
 

@@ -49,7 +49,8 @@ def search_tree(
     """Fills in the nearest points whose totals are within the limit. Returns the leaves read."""
     (n_queries, k), d = distances.shape, queries.shape[1]
     most_read = min(len(tree.ids), (k + LEAF) << min(d + 2, 32))
-    step = min(max(_TERMS_PER_TASK // (most_read * d + 64 * k), 1), _QUERIES_PER_TASK)
+    longest = max(_TERMS_PER_TASK // (most_read * d + 64 * k), 1)
+    step = min(longest, max(n_queries // 8, 64), _QUERIES_PER_TASK)
     n_tasks = -(-n_queries // step)
     scratch = Lists.empty(min(thread_count(n_jobs), n_tasks) * _N_LISTS, k, queries.dtype)
     order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
@@ -104,6 +105,7 @@ def _search(
     for position in range(task * step, min((task + 1) * step, len(order))):
         row = order[position]
         prefetch(queries, order[min(position + _LOOK_AHEAD, len(order) - 1)] * queries.shape[1])
+        # A running mean of the k-th totals so far, and a margin for their scatter.
         bound = min(usual + 2.5 * deviation, limit)
         while True:
             count, read = _collect(

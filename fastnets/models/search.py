@@ -117,7 +117,7 @@ class SearchIndex:
         distances, indices = map(np.concatenate, zip(*parts, strict=True))
         if is_full.any():
             del parts
-            _refuse_too_many(k * np.count_nonzero(is_full) * n_alike)
+            _refuse_too_many(k * int(is_full.sum()) * n_alike)
             counts[is_full], *later = self._within(queries[is_full], radius, 4 * k, n_alike, n_jobs)
             is_later = is_full.repeat(counts)
             distances = _interleave(distances, later[0], is_later)
@@ -151,7 +151,7 @@ class SearchIndex:
             search_all(metric, self._panels, None, len(points), queries, limits, *found, n_jobs)
         else:
             self._grid = grid = self._grid or build_grid(points, n_jobs)
-            grid = widened_grid(grid, points, queries, n_jobs) if n_failures else grid
+            grid = widened_grid(grid, points, queries, n_jobs)
             is_unproven = np.empty(len(queries), bool)
             for rows in row_slices(len(queries), 4 * n_listed + queries.shape[1] // 2):
                 arguments = queries[rows], radius, n_listed, found[0][rows], found[1][rows]
