@@ -96,6 +96,12 @@ def test_rejects_an_outlier_from_a_clean_line(rng, noise, tolerance):
     assert lowess(LINE_X, y, span=0.5)[15] == pytest.approx(31, abs=tolerance)
 
 
+def test_rejects_outliers_of_two_sizes_from_a_clean_line():
+    x = np.arange(100.0)
+    y = x + 1e6 * (x == 20) + 100 * (x == 70)
+    assert_allclose(lowess(x, y, span=0.15), x, atol=1e-6)
+
+
 def test_bridges_a_stretch_without_weight():
     weights = np.abs(LINE_X - 15) > 6
     found = lowess(LINE_X, np.where(weights, LINE_Y, 0), span=0.2, sample_weight=weights)

@@ -36,6 +36,7 @@ def lowess(lib, n, span=0.1, delta=0.0):
     row("span0.75", n=4000, span=0.75),
     n=100_000,
     rivals=("fastloess",),
+    subset={"twin": 2000},
     tolerance=1e-6,
 )
 def loess(lib, n, d=3, degree=1, **neighbourhood):

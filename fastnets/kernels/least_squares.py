@@ -222,8 +222,11 @@ def project(factor: Array, n_terms: int, is_triangular: bool, terms: Array, colu
 @compiled
 def descend(
     gram: Array, n_terms: int, ridge: float, column: int, solution: Array, scratch: Array
-) -> None:
-    """The batch rule β += η Aᵀ(y − Aβ), with Nesterov's momentum, until only rounding is left."""
+) -> bool:
+    """The batch rule β += η Aᵀ(y − Aβ), with Nesterov's momentum, until only rounding is left.
+
+    Tells whether it got there.
+    """
     rates, moves, previous = scratch[0], scratch[1], scratch[2]
     for a in range(n_terms):
         # Gershgorin's bound, on columns of unit length, gives each weight a rate that is safe.
@@ -247,10 +250,11 @@ def descend(
             settled &= abs(slope) <= 1e-14 * size
             progress += slope * (solution[a] + moves[a] - previous[a])
         if settled:
-            return
+            return True
         streak = streak + 1 if progress > 0 else 0  # Momentum starts afresh when it overshoots.
         for a in range(n_terms):
             stepped = solution[a] + moves[a]
             solution[a] = stepped + streak / (streak + 3) * (stepped - previous[a])
             previous[a] = stepped
             keep_rolled()
+    return False

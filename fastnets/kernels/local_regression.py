@@ -96,6 +96,7 @@ def fit_locally(
         find, longest = take_candidates, int((source.offsets[1:] - source.offsets[:-1]).max())
     n_outputs = fits.values.shape[2]
     cost = fit_cost(rule.n_terms, n_outputs, longest, len(rule.ridges))
+    cost += by_gradient * 1000 * rule.n_terms**2 * n_outputs
     per_task = max(_WORK_PER_TASK // cost, 1)
     n_tasks = -(-len(which) // per_task)
     n_threads = min(thread_count(n_jobs), n_tasks)
@@ -282,10 +283,11 @@ def _fit_some(
                 around, n_terms, n_columns, ridge, design, factor, solution
             )
             for output in range(n_outputs):
+                column, is_solved = n_terms + output, False
                 if descend is not None and is_easy:
-                    descend(gram, n_terms, ridge, n_terms + output, solution, vectors)
-                else:
-                    solver.solve(factor, n_terms, is_triangular, n_terms + output, solution)
+                    is_solved = descend(gram, n_terms, ridge, column, solution, vectors)
+                if not is_solved:
+                    solver.solve(factor, n_terms, is_triangular, column, solution)
                 fits.values[i, r, output] = _product(terms, solution, 1 + n_slopes)
                 for a in range(min(fits.slopes.shape[2], n_slopes)):
                     fits.slopes[i, output, a] = solution[1 + a]

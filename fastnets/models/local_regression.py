@@ -198,12 +198,15 @@ class LocallyWeightedRegressor(Regressor):
         """
         confidence = check_real(confidence, "confidence", "(0, 1)")
         check_choice(kind, "kind", ("prediction", "confidence"))
-        values, errors = self.predict(X, return_std=True)
-        statistics = self.statistics()
-        if kind == "prediction":
-            errors = np.hypot(errors, statistics.residual_scale, dtype=errors.dtype)
-        errors *= stdtrit(statistics.degrees_of_freedom, (1 + confidence) / 2)
-        return values - errors, values + errors
+        X = self._check_X(X)
+        ends = self._allocate(X), self._allocate(X)
+        t = stdtrit(self._statistics.degrees_of_freedom, (1 + confidence) / 2)
+        for rows, fits in self._stream(X, ["variances"]):
+            variances = fits.variances + (kind == "prediction") * self._weight_unit
+            margins = t * self._statistics.residual_scale * np.sqrt(variances)
+            for end, margin in zip(ends, (-margins, margins), strict=True):
+                self._deliver(end, rows, fits.values[:, 0] + margin, self._y_scaling.shift)
+        return ends
 
     def gradient(self, X: ArrayLike) -> Array:
         """The slopes of the local fit at each row of X, which estimate the function's gradient.

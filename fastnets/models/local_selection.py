@@ -116,6 +116,7 @@ def _errors(fits: Fits, smoother: Smoother, rows: Replicates, sample: Array, pea
     overall = np.average(targets.means, axis=0, weights=targets.weights)
     misses = np.square(means - np.where(is_alone, overall, fits.values)).sum(axis=2)
     own = weights * peak * np.where(is_alone[:, 0], 1e12 / np.mean(targets.weights), fits.leverages)
+    own = np.minimum(own, 1e100)
     kept = 1 + own * rows.kept_shares[sample, None]
     scatter = rows.scatter[sample, None] * np.square((1 + own) / kept)
     return scatter + weights * misses / np.square(kept)
