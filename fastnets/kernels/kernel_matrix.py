@@ -36,6 +36,7 @@ from fastnets.simd import (
     load,
     load_column,
     load_tile,
+    long_vector,
     maximum,
     register_tile,
     store,
@@ -216,7 +217,7 @@ def _by_products(pairs: _Pairs, like: Tile, row: int, column: int) -> Tile:
 
 @inlined
 def _store_values(formula: lanewise, strip: _Strip, pairs: _Pairs, _: None, out: Array) -> None:
-    like = zeros(pairs.X)
+    like = long_vector(pairs.X, 2)
     for i in range(strip.n_rows):
         at = (strip.row + i) * out.shape[1] + strip.column
         for j in range(0, strip.n_columns, width(like)):
@@ -231,8 +232,8 @@ def _apply(formula: lanewise, strip: _Strip, i: int, sigma: float, weights: Arra
 
     The sum comes free here, and the compiler drops it where it is not used.
     """
-    total, lanes = zeros(strip.squared), width(register_tile(strip.squared))
-    for j in range(0, -(-strip.n_columns // lanes) * lanes, width(total)):
+    total = long_vector(strip.squared, TILE_COLUMNS)
+    for j in range(0, strip.n_columns, width(total)):
         value = formula(load(strip.squared, i * _STRIP + j, total), sigma)
         store(strip.squared, i * _STRIP + j, value)
         total = fma(value, load(weights, strip.column + j, total), total)

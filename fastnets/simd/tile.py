@@ -104,6 +104,13 @@ def zeros(like: Any, rows: Any = None, columns: Any = None) -> tuple[Any, Emitte
 
 
 @primitive
+def long_vector(like: Any, n_registers: Any) -> tuple[Any, Emitter]:
+    """Zeros in several registers that act as one, so that a long formula's steps interleave."""
+    vector = zeros.define(like)[0]
+    return zeros.define(vector.but(lanes=vector.lanes * n_registers.literal_value))
+
+
+@primitive
 def zeros_like(tile: Any) -> tuple[Any, Emitter]:
     return tile, lambda context, *_: context.get_value_type(tile)(None)
 
