@@ -14,8 +14,13 @@ if TYPE_CHECKING:
         LocallyWeightedRegressor as LocallyWeightedRegressor,
     )
     from fastnets.models.lowess import lowess as lowess
+    from fastnets.models.mlp.augmentation import RandomRotation as RandomRotation
+    from fastnets.models.mlp.augmentation import RandomShift as RandomShift
+    from fastnets.models.mlp.autoencoder import Autoencoder as Autoencoder
     from fastnets.models.mlp.classifier import MLPClassifier as MLPClassifier
     from fastnets.models.mlp.regressor import MLPRegressor as MLPRegressor
+    from fastnets.models.mlp.resizing import grow as grow
+    from fastnets.models.mlp.resizing import prune as prune
     from fastnets.models.neighbor_averages import KNeighborsClassifier as KNeighborsClassifier
     from fastnets.models.neighbor_averages import KNeighborsRegressor as KNeighborsRegressor
     from fastnets.models.neighbors import NearestNeighbors as NearestNeighbors
@@ -24,11 +29,13 @@ if TYPE_CHECKING:
     from fastnets.models.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
     from fastnets.models.regularization import RegularizationNetwork as RegularizationNetwork
     from fastnets.models.separability import separability_probability as separability_probability
+    from fastnets.models.thermometer import ThermometerEncoder as ThermometerEncoder
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
+    "Autoencoder": "models.mlp.autoencoder",
     "DivergenceError": "models.descent",
     "KNeighborsClassifier": "models.neighbor_averages",
     "KNeighborsRegressor": "models.neighbor_averages",
@@ -40,14 +47,19 @@ _HOMES = {
     "RBFFeatures": "models.rbf_features",
     "RBFInterpolator": "models.interpolation",
     "RBFNetworkClassifier": "models.rbf_network",
-    "RBFNetworkRegressor": "models.rbf_network",
-    "RegularizationNetwork": "models.regularization",
     "RBFNetworkClassifier": "models.rbf_network",
     "RBFNetworkRegressor": "models.rbf_network",
+    "RBFNetworkRegressor": "models.rbf_network",
+    "RandomRotation": "models.mlp.augmentation",
+    "RandomShift": "models.mlp.augmentation",
+    "RegularizationNetwork": "models.regularization",
+    "ThermometerEncoder": "models.thermometer",
+    "grow": "models.mlp.resizing",
     "kernel_matrix": "models.kernel_matrix",
     "kernel_matvec": "models.kernel_matrix",
     "kernel_operator": "models.kernel_matrix",
     "lowess": "models.lowess",
+    "prune": "models.mlp.resizing",
     "separability_probability": "models.separability",
 }
 _SUBMODULES = ("dask", "plot", "reference")

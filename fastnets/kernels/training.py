@@ -3,6 +3,7 @@
 A family of models supplies ``train(take_step, team, model, state, scratch, chunk, plan)``, which
 returns the chunk's weighted sum of losses. ``model`` is the family's own description of itself.
 Per-sample routines call ``take_step``; the others get None for it, and call ``run_batches``.
+A per-sample routine also measures losses, at a rate of 0, so that a fit compiles only one of them.
 """
 
 from typing import Any, NamedTuple

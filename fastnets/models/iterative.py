@@ -106,6 +106,9 @@ class Iterative(Estimator):
     def _before_epoch(self, descent: Descent) -> None:
         """May replace ``descent.progress``, and must then restore the trainer from it."""
 
+    def _targets_for(self, X: Array, y: Any, name: str) -> Targets:
+        return self._targets(y, len(X), name)
+
     def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
         """Checks and encodes targets. The first ones after ``_start_fit`` define the outputs."""
         y = as_targets(y, n_rows, name)
@@ -134,7 +137,7 @@ class Iterative(Estimator):
         X = for_random_access(self._check_X(X) if resumes else self._start_fit(X))
         if not resumes:
             self._seed_ = seed_from(self.random_state)
-        targets = self._targets(y, len(X), "y")
+        targets = self._targets_for(X, y, "y")
         weights = self._weights(sample_weight, targets, len(X))
         x_moments = Moments.of(X, "X", weights, self.n_jobs)
         y_weights = weights if targets.labels is None else None
@@ -161,7 +164,7 @@ class Iterative(Estimator):
             raise ValueError("X_val and y_val must be given together.")
         X = for_random_access(self._check_X(X_val))
         refuse_non_finite(X, "X_val")
-        targets = self._targets(y_val, len(X), "y_val")
+        targets = self._targets_for(X, y_val, "y_val")
         weights = self._weights(None, targets, len(X))
         mean_weight = 1.0 if weights is None else float(weights.mean())
         order = Order(len(X), seed=self._seed_)
@@ -186,7 +189,8 @@ class Iterative(Estimator):
         if partial:
             settings = replace(settings, max_iter=1, tol=None)
         progress = self._progress_to_continue(examples, partial)
-        trainer = Trainer(self._learner(examples, batch_size), examples, n_shards)
+        step = settings.step._replace(decay=self._alpha_at(0))
+        trainer = Trainer(self._learner(examples, batch_size), examples, step, n_shards)
         descent = Descent(trainer, settings, progress, validation, stops_early)
         try:
             self._descend(descent, batch_size, callback)

@@ -1,12 +1,14 @@
 """Linear regression, solved exactly or learned by the delta rule."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
+from fastnets.kernels.delta_rule import train_delta_rule
 from fastnets.kernels.mlp.layout import Objective
 from fastnets.models.base import Regressor
 from fastnets.models.exact_linear import LeastSquares, OverBlocks
@@ -180,7 +182,10 @@ class LinearRegressor(Regressor, Iterative):
 
     def _learner(self, examples: Examples, batch_size: int) -> Learner:
         objective = Objective(bias_rate=float(self.fit_intercept))
-        return learner_for(self._architecture(), examples.dtype, objective, batch_size, self.solver)
+        learner = learner_for(
+            self._architecture(), examples.dtype, objective, batch_size, self.solver
+        )
+        return replace(learner, train_samples=train_delta_rule if batch_size == 1 else None)
 
     def _default_batch_size(self, n_rows: int) -> int:
         return 1 if self.solver == "sgd" else super()._default_batch_size(n_rows)

@@ -1,6 +1,6 @@
 """Runs a model's kernels over its examples: epochs, losses and gradients."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from fastnets.runtime import Array, compiled, team_of, thread_count
 from fastnets.simd import aligned_zeros
 
 # A chunk stays in the cache, and is done with soon enough for Ctrl-C.
-_CHUNK_BYTES, _CHUNK_MULTIPLICATIONS = 2**20, 2**29
+_CHUNK_BYTES, _CHUNK_MULTIPLICATIONS = 2**22, 2**29
 _ROWS_BETWEEN_AVERAGES = 4096
 # With less than this in each step, a thread costs more in moved weights than it saves.
 _MULTIPLICATIONS_PER_THREAD = 2**16
@@ -45,23 +45,26 @@ class Learner:
     """Roughly how many multiplications predict one row."""
     penalized: Array
     """Which parameters, in their natural order, have weight decay."""
-    samples_at_once: int = 1
-    """How many rows the per-sample routine works on together, and so can share among threads."""
+    samples_at_once: int = 0
+    """How many rows' work the per-sample routine can share among threads."""
 
 
 class Trainer:
     """Holds the packed state. Its methods take and give parameters in their natural order."""
 
-    def __init__(self, learner: Learner, examples: Examples, n_shards: int = 1) -> None:
-        self.learner, self.examples, self.steps = learner, examples, 0
+    def __init__(self, learner: Learner, examples: Examples, step: Step, n_shards: int = 1) -> None:
+        """``step`` is like those to come."""
+        self.learner, self.examples, self.steps, self._step = learner, examples, 0, step
+        self._n_threads = thread_count(examples.n_jobs)
         self._states = aligned_zeros((n_shards, GRADIENT + 1, learner.size), examples.dtype)
         self._probe = aligned_zeros((1, GRADIENT + 1, learner.size), examples.dtype)
-        n_scratches = min(n_shards, thread_count(examples.n_jobs))
-        self._scratches = aligned_zeros((2, n_scratches, learner.scratch_size), examples.dtype)
+        shape = 2, min(n_shards, self._n_threads), learner.scratch_size
+        self._scratches = aligned_zeros(shape, examples.dtype)
         row_bytes = (examples.X.shape[1] + examples.y.table.shape[1]) * examples.dtype.itemsize
         self._chunk_rows = max(
             min(_CHUNK_BYTES // row_bytes, _CHUNK_MULTIPLICATIONS // learner.cost), 32
         )
+        self._routines: dict[Any, Callable[..., None]] = {}
 
     @property
     def state(self) -> Array:
@@ -76,26 +79,16 @@ class Trainer:
 
     def run_epoch(self, plan: Plan, epoch: int, shuffle: bool) -> float:
         """The mean of the losses that the rows had when their turn came."""
-        n_shards, batch = len(self._states), plan.batch_size
-        rows = min(self._chunk_rows, _ROWS_BETWEEN_AVERAGES) if n_shards > 1 else self._chunk_rows
-        if batch <= 8 * rows or n_shards > 1:
-            rows = max(rows // batch, 1) * batch
-        per_sample = self.learner.train_samples if batch == 1 else None
-        routines = (per_sample, step_routine(plan.step)) if per_sample else None
+        n_shards, batch, n = len(self._states), plan.batch_size, len(self.examples)
+        n_threads = min(n_shards, self._n_threads) if n_shards > 1 else self._threads_for(batch)
+        size, reads_ahead = n_shards * self._rows_per_shard(batch), n_threads < self._n_threads
         losses, at_start = np.zeros(n_shards), self.steps
-        shuffle = shuffle and batch < len(self.examples)
-        n_threads = self._threads_for(
-            self.learner.samples_at_once if per_sample else batch, n_shards
-        )
-        has_idle_thread = n_threads < thread_count(self.examples.n_jobs)
-        for chunk in self.examples.chunks(rows * n_shards, epoch, shuffle, has_idle_thread):
+        for chunk in self.examples.chunks(size, epoch, shuffle and batch < n, reads_ahead):
             plan = plan._replace(steps_before=self.steps if n_shards > 1 else at_start)
-            self._run(routines, plan, self._states, chunk, losses, n_threads)
-            if n_shards > 1:
-                self.steps += -(-len(chunk.X) // (n_shards * batch))
-            else:
-                self.steps = at_start - (-(chunk.first + len(chunk.X)) // batch)
-        return float(losses.sum()) / len(self.examples)
+            self._run(plan, self._states, chunk, losses, n_threads)
+            done = chunk.first + len(chunk.X)
+            self.steps = at_start - (-done // (n_shards * batch))
+        return float(losses.sum()) / n
 
     def loss(self, parameters: Array, examples: Examples | Chunk) -> float:
         """The mean loss, without dropout, noise or penalty."""
@@ -108,23 +101,37 @@ class Trainer:
         return loss, self._probe[0, GRADIENT, self.learner.positions]
 
     def _evaluate(self, kind: int, parameters: Array, chunks: Iterable[Chunk]) -> float:
+        self._probe[:] = 0
         self._probe[0, PARAMETERS, self.learner.positions] = parameters
-        losses = np.zeros(1)
+        losses, step = np.zeros(1), self._step._replace(kind=kind, rate=0.0, decay=0.0)
         for chunk in chunks:
-            plan = Plan(Step(kind), chunk.total, seed=self.examples.order.seed)
-            self._run(None, plan, self._probe, chunk, losses, self._threads_for(len(chunk.X)))
+            plan = Plan(step, chunk.total, seed=self.examples.order.seed)
+            self._run(plan, self._probe, chunk, losses, self._threads_for(len(chunk.X)))
         return float(losses[0]) / chunk.total
 
-    def _threads_for(self, n_rows: int, n_shards: int = 1) -> int:
-        worthwhile = n_rows * self.learner.cost // _MULTIPLICATIONS_PER_THREAD if n_rows > 1 else 1
-        return min(
-            n_shards if n_shards > 1 else worthwhile or 1, thread_count(self.examples.n_jobs)
-        )
+    def _rows_per_shard(self, batch: int) -> int:
+        """In one chunk. Whole batches, unless a batch is many times a chunk."""
+        if len(self._states) > 1:
+            rows = min(self._chunk_rows, _ROWS_BETWEEN_AVERAGES)
+        elif batch > 8 * self._chunk_rows:
+            return self._chunk_rows
+        else:  # Nothing hides the reading of an epoch's first chunk, so that must be a small part.
+            rows = min(self._chunk_rows, max(len(self.examples) // 12, self._chunk_rows // 4))
+        return max(rows // batch, 1) * batch
 
-    def _run(
-        self, routines: Any, plan: Plan, states: Array, chunk: Chunk, losses: Array, n_threads: int
-    ) -> None:
-        train, take_step = routines or (self.learner.train_batches, None)
-        job = train, take_step, self.learner.model, self._scratches[int(bool(routines))], plan
+    def _threads_for(self, n_rows: int) -> int:
+        if self.learner.train_samples is not None:
+            n_rows = self.learner.samples_at_once
+        worthwhile = n_rows * self.learner.cost // _MULTIPLICATIONS_PER_THREAD
+        return min(worthwhile or 1, self._n_threads)
+
+    def _run(self, plan: Plan, states: Array, chunk: Chunk, losses: Array, n_threads: int) -> None:
+        learner, step = self.learner, self._step if plan.step.kind == MEASURE else plan.step
+        if learner.train_samples is None or step.kind == DIFFERENTIATE:
+            job: Any = learner.train_batches, None, learner.model, self._scratches[0], plan
+        else:
+            job = learner.train_samples, step_routine(step), learner.model, self._scratches[1], plan
         with team_of(n_threads) as team:
-            train_chunk(team, job, states, chunk, losses)
+            if job[:2] not in self._routines:
+                self._routines[job[:2]] = train_chunk.specialize(team, job, states, chunk, losses)
+            self._routines[job[:2]](team, job, states, chunk, losses)

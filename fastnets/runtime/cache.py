@@ -1,5 +1,6 @@
 """Numba's disk cache, made safe: never stale, and never the reason that a call fails."""
 
+import gc
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,5 +52,11 @@ def compile_cached(function: Callable[..., Any], argument_types: Any, **options:
     dispatcher = njit(**options)(renamed)
     with suppress(RuntimeError):  # No directory is writable.
         dispatcher._cache = _ForgivingCache(renamed)
-    dispatcher.compile(argument_types)
+    was_collecting = gc.isenabled()
+    gc.disable()  # Collections among the compiler's many objects cost a tenth of its time.
+    try:
+        dispatcher.compile(argument_types)
+    finally:
+        if was_collecting:
+            gc.enable()
     return dispatcher.overloads[argument_types]

@@ -48,7 +48,7 @@ def train_batches(
 @inlined
 def _examples_per_panel(net: Net, like: Array, kind: int) -> int:
     lanes = width(panel_row(like))
-    return lanes // 2 if net.objective.smoothness and kind != MEASURE else lanes
+    return lanes // 2 if net.objective.smoothness is not None and kind != MEASURE else lanes
 
 
 @inlined
@@ -101,21 +101,22 @@ def _pass_panels(
 ) -> None:
     n_panels, n_tasks, piece_size = shares
     like, learns = panel_row(work.values), slab.step.kind != MEASURE
-    smooths = learns and net.objective.smoothness > 0
+    smoothness = net.objective.smoothness
+    smooths = learns and smoothness is not None
     start, stop = task * n_panels // n_tasks, (task + 1) * n_panels // n_tasks
     for first in range(start, stop, net.group):
         last = min(first + net.group, stop)
         for panel in range(first, last):
             _enter(net, work, chunk, slab, panel)
             if smooths:
-                displace(net, work, panel, mix(slab.key, 1))
+                displace(smoothness, net, work, panel, mix(slab.key, 1))
         forward(net, work, first, last, net.objective.dropout * learns, slab.key)
         for panel in range(first, last):
             at = panel * net.n_units * width(like)
-            losses[panel] = find_penalty(net, work, at, slab.share) if smooths else 0.0
+            losses[panel] = find_penalty(smoothness, net, work, at, slab.share) if smooths else 0.0
             losses[panel] += lane_sum(apply_loss(net, work, at, slab.share, learns, like))
             if smooths:
-                add_penalty_deltas(net, work, at)
+                add_penalty_deltas(smoothness, net, work, at)
             for layer in net.layers[: len(net.layers) * learns]:
                 swap_layout(net, work, panel, layer.source, layer.n_hidden, True)
         if learns:

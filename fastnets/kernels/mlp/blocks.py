@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.mlp.layout import Net, carve_work, panel_row, panel_tile
 from fastnets.kernels.mlp.samples import learn_example
-from fastnets.kernels.optimizer import PARAMETERS, PLAIN, VELOCITY, Step
+from fastnets.kernels.optimizer import MOMENTUM, NESTEROV, PARAMETERS, VELOCITY, Step
 from fastnets.kernels.training import Plan, planned_step
 from fastnets.runtime import Array, Team, compiled, inlined, spread
 from fastnets.simd import (
@@ -135,7 +135,7 @@ def _between_blocks(
     if task == 0:
         _find_gram(block, coming)
         return
-    j, n_kept = (task - 1) * width(panel_row(state)), 1 if kind == PLAIN else 2
+    j, n_kept = (task - 1) * width(panel_row(state)), 2 if kind in (MOMENTUM, NESTEROV) else 1
     if len(finished):
         _catch_up(entry, state, block, finished, j, n_kept)
     _find_nets(entry, state, block, coming, j, n_kept)

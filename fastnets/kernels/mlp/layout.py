@@ -41,7 +41,8 @@ class Objective(NamedTuple):
     """How many of the last outputs are hints."""
     dropout: float = 0.0
     weight_noise: float = 0.0
-    smoothness: float = 0.0
+    smoothness: float | None = None
+    """None, unlike 0, leaves the penalty out of the machine code."""
     bias_rate: float = 1.0
     """0 keeps the biases as they are."""
 

@@ -11,7 +11,7 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.mlp.activations import activate, drop_out
 from fastnets.kernels.mlp.layout import Net, Work, carve_work
 from fastnets.kernels.mlp.losses import apply_loss
-from fastnets.kernels.optimizer import PARAMETERS, Step, rescaled
+from fastnets.kernels.optimizer import MEASURE, PARAMETERS, Step, rescaled
 from fastnets.kernels.randomness import mix
 from fastnets.kernels.training import Plan, planned_step
 from fastnets.runtime import Array, Team, compiled, inlined
@@ -80,20 +80,20 @@ def learn_example(
         work.values[net.targets + k] = chunk.y[row, k]
     work.values[net.n_units - 1] = chunk.weights[row]
 
-    n_given = int(len(layers) > 1)
+    n_given, learns = int(len(layers) > 1), step.kind != MEASURE
     for index in range(len(layers)):
         layer = layers[index]
-        if net.objective.dropout:
+        if net.objective.dropout and learns:
             key = mix(plan.seed, plan.steps_before + chunk.first + row)
             drop_out(work, layer.source, layer.source + layer.n_hidden, net.objective.dropout, key)
         _forward(net, work, layer, index < n_given)
-    loss = lane_sum(apply_loss(net, work, 0, 1.0, True, one_lane(state)))
+    loss = lane_sum(apply_loss(net, work, 0, 1.0, learns, one_lane(state)))
     for index in range(len(layers) - 1, n_given - 1, -1):
         layer = layers[index]
         matrix = layer.weights, layer.out_stride, layer.n_out, layer.n_in
         deltas = work.deltas, layer.target, layer.target
         _sweep(take_step, step, state, matrix, work, layer.source, deltas, False)
-    bias_step = rescaled(step, net.objective.bias_rate, 0.0)
+    bias_step = rescaled(step, 1.0, 0.0)
     for unit in range(0, state.shape[1] - net.biases, width(like)):
         take_step(bias_step, state, net.biases + unit, load(work.deltas, unit, like), 1.0)
     return loss

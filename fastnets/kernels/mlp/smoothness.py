@@ -13,7 +13,9 @@ DISPLACEMENT = 0.03
 
 
 @compiled
-def displace(net: Net, work: Work, panel: int, key: int) -> None:
+def displace(strength: float | None, net: Net, work: Work, panel: int, key: int) -> None:
+    if strength is None:
+        return
     like, half = zeros(work.rows), width(panel_row(work.rows)) // 2
     for row in range(2 * panel * half, (2 * panel + 1) * half):
         for j in range(0, net.n_inputs, width(like)):
@@ -25,14 +27,16 @@ def displace(net: Net, work: Work, panel: int, key: int) -> None:
 
 
 @compiled
-def find_penalty(net: Net, work: Work, at: int, share: float) -> float:
+def find_penalty(strength: float | None, net: Net, work: Work, at: int, share: float) -> float:
     """Sets its deltas aside, under the targets, while the outputs' slopes are still there."""
+    if strength is None:
+        return 0.0
     like, lanes = zeros(work.values), width(panel_row(work.values))
     half, penalty = width(like), like
     weight = load(work.values, at + (net.n_units - 1) * lanes, like)
     for here in range(at, at + net.n_targets * lanes, lanes):
         rise = load(work.values, here + half, like) - load(work.values, here, like)
-        pull = rise * weight * (net.objective.smoothness / DISPLACEMENT**2)
+        pull = rise * weight * (strength / DISPLACEMENT**2)
         penalty += pull * rise
         aside = here + net.targets * lanes
         store(work.deltas, aside, load(work.deltas, here, like) * pull * -share)
@@ -41,7 +45,9 @@ def find_penalty(net: Net, work: Work, at: int, share: float) -> float:
 
 
 @compiled
-def add_penalty_deltas(net: Net, work: Work, at: int) -> None:
+def add_penalty_deltas(strength: float | None, net: Net, work: Work, at: int) -> None:
+    if strength is None:
+        return
     like = panel_row(work.values)
     for here in range(at, at + net.n_targets * width(like), width(like)):
         aside = load(work.deltas, here + net.targets * width(like), like)

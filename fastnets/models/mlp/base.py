@@ -74,7 +74,7 @@ class Multilayer(Iterative):
         objective = Objective(
             dropout=check_real(self.dropout, "dropout", "[0, 1)"),
             weight_noise=check_real(self.weight_noise, "weight_noise"),
-            smoothness=check_real(self.smoothness, "smoothness"),
+            smoothness=check_real(self.smoothness, "smoothness") or None,
         )
         if objective.dropout and objective.smoothness:
             raise ValueError("smoothness cannot be combined with dropout.")

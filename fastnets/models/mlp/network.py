@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnets.kernels.mlp.layout import POISSON, Objective
 from fastnets.kernels.mlp.predict import Predictor, differentiate_rows, predict_rows
-from fastnets.models.examples import is_native, padded, source_of
+from fastnets.models.examples import is_native, padded
 from fastnets.models.inputs import compute_dtype, contiguous, refuse_non_finite, row_slices
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
 from fastnets.models.mlp.packing import pack
@@ -49,15 +49,15 @@ class Network(Stateful):
         return replace(self, architecture=plain, parameters=flatten(coefs, intercepts))
 
     def layers(self, start: int, stop: int) -> Self:
-        """Some consecutive layers of a plain network, as a network."""
+        """Some consecutive layers, as a network. They must not end a skip connection."""
         a = self.architecture
         coefs, intercepts = (part[start:stop] for part in a.split(self.parameters))
-        n_inputs, n_outputs = len(coefs[0]), len(intercepts[-1])
-        part = Architecture(
-            n_inputs, a.hidden[start : stop - 1], n_outputs, a.activations[start:stop]
-        )
+        filters, n_inputs = (None, len(coefs[0])) if start else (a.filters, a.n_inputs)
+        *hidden, n_outputs = map(len, intercepts[filters is not None :])
         return type(self)(
-            part,
+            Architecture(
+                n_inputs, tuple(hidden), n_outputs, a.activations[start:stop], filters=filters
+            ),
             flatten(coefs, intercepts),
             Scaling.identity(n_inputs) if start else self.x_scaling,
             self.y_scaling if stop == len(a.activations) else Scaling.identity(n_outputs),
@@ -88,12 +88,12 @@ class Network(Stateful):
         packing = pack(self.architecture, dtype, Objective())
         net, parameters = packing.net, aligned_zeros(packing.size, dtype)
         parameters[packing.positions] = self.parameters
-        _, *x_map = source_of(parameters, self.x_scaling)
-        y_map = map(padded, (self.y_scaling.shift, self.y_scaling.scale))
+        x, y = self.x_scaling, self.y_scaling
+        x_shift, x_factor, y_shift, y_scale = map(padded, (x.shift, 1 / x.scale, y.shift, y.scale))
         rows = net.group * packing.panel_lanes
         rows_per_task = rows * max(_MULTIPLICATIONS_PER_TASK // (rows * (net.cost + 256)), 1)
         return Predictor(
-            net, parameters, *x_map, *y_map, rows_per_task
+            net, parameters, x_shift, x_factor, y_shift, y_scale, rows_per_task
         ), 3 * rows * net.n_units + 16
 
     def _apply(self, task: compiled, X: Array, shape: tuple[int, ...], n_jobs: int | None) -> Array:

@@ -160,5 +160,5 @@ def learner_for(
         _round_up(scratch_size, _CACHE_LINE),
         net.cost,
         np.arange(len(packing.positions)) < n_weights,
-        blocks.BLOCK if per_sample is blocks.train_blocks else 1,
+        blocks.BLOCK if per_sample is blocks.train_blocks else 0,
     )
