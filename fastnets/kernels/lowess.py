@@ -23,6 +23,7 @@ from fastnets.simd import (
     lane_sum,
     lanewise,
     load,
+    store,
     where,
     width,
     zeros,
@@ -31,6 +32,7 @@ from fastnets.simd import (
 _PROXIES = 12
 _BLOCK = 4 * _PROXIES
 _BLOCK_VECTORS = _BLOCK // lane_count(np.float64)
+_PROXY_VECTORS = -(-_PROXIES // lane_count(np.float64))
 _BLOCKS_PER_TASK = _QUERIES_PER_TASK = 512
 
 _NODES = np.polynomial.chebyshev.chebpts1(_PROXIES)
@@ -151,18 +153,18 @@ def _place_proxies(
         source, target = below + block * _BLOCK, start + block * _PROXIES
         low = points[0, source]
         radius = (points[0, source + _BLOCK - 1] - low) / 2
-        for node in range(_PROXIES):
-            points[0, target + node] = low + radius * (1 + nodes[node])
-            points[1, target + node] = points[2, target + node] = 0.0
         t = (load(points, source, like) - low) * (1 / max(radius, 1e-300)) - 1.0
         chebyshev, previous = like + 1.0, t
+        w = wy = zeros(points, 1, _PROXY_VECTORS)
         for degree in range(_PROXIES):
-            for row in range(1, 3):
-                moment = lane_sum(chebyshev * load(points, row * stride + source, like))
-                for node in range(_PROXIES):
-                    points[row, target + node] += moment * to_proxies[degree, node]
+            shares = load(to_proxies, degree * _PROXIES, w, _PROXIES)
+            w += shares * lane_sum(chebyshev * load(points, stride + source, like))
+            wy += shares * lane_sum(chebyshev * load(points, 2 * stride + source, like))
             chebyshev, previous = (t + t) * chebyshev - previous, chebyshev
             keep_rolled()
+        store(points, target, low + radius * (load(nodes, 0, w, _PROXIES) + 1.0), _PROXIES)
+        store(points, stride + target, w, _PROXIES)
+        store(points, 2 * stride + target, wy, _PROXIES)
 
 
 @lanewise
