@@ -36,7 +36,7 @@ def network(solver, **options):
     [
         RBFNetworkRegressor(),
         RBFNetworkClassifier(),
-        RBFNetworkRegressor(solver="adam"),
+        RBFNetworkRegressor(solver="adam", max_iter=30),
         RBFNetworkClassifier(covariance="diagonal", max_iter=5),
         RBFFeatures(),
     ],

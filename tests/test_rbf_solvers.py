@@ -177,8 +177,8 @@ def test_a_memory_map_is_streamed(rng, tmp_path, solver):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.uint8, (300_000, 40))
     X[:] = rng.integers(256, size=X.shape, dtype=np.uint8)
     y = X[:, 0] / np.float32(255)
-    model = RBFNetworkRegressor(60, sigma=500.0, alpha=1.0, solver=solver, random_state=0)
-    model.fit(X[:500], y[:500]).predict(X[:500])
+    model = RBFNetworkRegressor(60, sigma=500.0, alpha=1.0, solver=solver, random_state=0, n_jobs=1)
+    model.fit(X[:5000], y[:5000]).predict(X[:500])
     tracemalloc.start()
     score = model.fit(X, y).score(X, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -37,8 +37,8 @@ def fixed_centres(lib, n, **options):
 
 
 @cases(
-    row("per-sample", target=4, rivals=("jax",), quick=True, **PER_SAMPLE),
-    row("adam", target=2, rivals=("jax",), **ADAM),
+    row("per-sample", target=4, rivals=("jax",), quick=True, subset={"twin": 500}, **PER_SAMPLE),
+    row("adam", target=2, rivals=("jax",), subset={"twin": 5000}, **ADAM),
     row("per-sample-odd", n=50_000, d=5, m=50, rivals=("jax",), **PER_SAMPLE),
     row("diagonal", n=50_000, covariance="diagonal", **ADAM),
     row("full", n=20_000, covariance="full", **ADAM),

@@ -1,16 +1,21 @@
 """The NumPy twins of `fastnets.reference`, under the names and arguments that the cases use."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from bench.rivals._index import Index
+from fastnets.reference import rbf_network
 from fastnets.reference.kernel_matrix import kernel_matrix, kernel_matvec
 from fastnets.reference.local_regression import coefficients
 from fastnets.reference.lowess import lowess
 from fastnets.reference.neighbors import kneighbors
+from fastnets.reference.optimizer import Optimizer
 
 __all__ = [
     "LocallyWeightedRegressor",
     "NearestNeighbors",
+    "RBFNetworkRegressor",
     "kernel_matrix",
     "kernel_matvec",
     "lowess",
@@ -37,3 +42,21 @@ class LocallyWeightedRegressor:
 
     def predict(self, X):
         return coefficients(self.X, self.y, X, np.ones(len(self.y)), **self.settings)[:, 0]
+
+
+class RBFNetworkRegressor:
+    def __init__(self, **settings):
+        self.settings = SimpleNamespace(**settings)
+
+    def fit(self, X, y):
+        s, y, weights = self.settings, y[:, None], np.ones(len(X), X.dtype)
+        self.network = network = rbf_network.Network.start(s.centers, s.sigma)
+        rule = Optimizer(0, s.solver, getattr(s, "momentum", 0.0))
+        optimizers = rbf_network.optimizers_for(rule, (s.learning_rate_init,) * 3)
+        for epoch in range(s.max_iter):
+            order = np.random.default_rng(epoch).permutation(len(X))
+            network.train_epoch(X[order], y[order], optimizers, s.batch_size, weights)
+        return self
+
+    def predict(self, X):
+        return self.network.outputs(X)[:, 0]

@@ -113,7 +113,9 @@ def spherical_squared(units: Units, X: Array, row: int) -> Tile:
 
 @inlined
 def own_sigma(units: Units) -> Tile:
-    return only_real(units, load(units.state, units.shapes_at, panel_row(units.state)), 1.0)
+    """1 where there is no width, so that a state of zeros is a network too."""
+    sigma = load(units.state, units.shapes_at, panel_row(units.state))
+    return only_real(units, where(sigma == 0.0, 1.0, sigma), 1.0)
 
 
 @inlined

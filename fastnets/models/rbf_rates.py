@@ -31,14 +31,14 @@ class Sizes:
     energy: float
     """The mean of ‖φ‖² over rows."""
     strain: float
-    """The size of the terms wφ, but at least 1. Large ones cancel, so a small step upsets them."""
+    """Σ|wφ|, but at least 1. Large terms cancel, so a small step upsets them."""
 
     @classmethod
     def of(cls, layer: HiddenLayer, output: Array, X: Array, n_jobs: int | None) -> Self:
         squares = np.square(layer.packed(X.dtype).design(X, n_jobs), dtype=np.float64).mean(axis=0)
         sigma = float(np.median(layer.sigmas()))
         shape = sigma if layer.covariance == "spherical" else 1 / sigma
-        strain = np.sum(squares[:, None] * output[:-1] ** 2) ** 0.5
+        strain = np.sqrt(squares) @ np.linalg.norm(output[:-1], axis=1)
         return cls(sigma, shape, float(squares.sum()), max(float(strain), 1.0))
 
     def for_sgd(self, batch_size: int, momentum: float) -> tuple[float, ...]:
