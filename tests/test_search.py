@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastnets.kernels.distances import EUCLIDEAN
+from fastnets.kernels.grid_codes import COARSE, FINE
 from fastnets.kernels.grid_search import build_grid, search_grid, widened_grid
 from fastnets.kernels.tree_build import build_tree
 from fastnets.kernels.tree_search import search_tree
@@ -120,20 +121,48 @@ def test_many_sweeps_and_batches(rng):
     )
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize("code", [FINE, COARSE], ids=["fine", "coarse"])
+@pytest.mark.parametrize("d", [5, 31, 32, 33, 100])
+def test_what_a_grid_proves_is_true(rng, code, d):
+    points, queries = lattice(rng, 900, d, np.float32), lattice(rng, 60, d, np.float32)
+    # Rows that drive the sums to their limits, in step with each other and against.
+    for rows in (points, queries):
+        rows[:2] = [[300], [-300]]
+        rows[2:4, :4] = [[300], [-300]]
+    found = empty_result(queries, 3)
+    is_proven = (
+        search_grid(build_grid(code, points, 1), points, queries, np.inf, 800, *found, 1) < 800
+    )
+    assert is_proven.mean() > 0.8
+    assert_array_equal(found[1][is_proven], twin.kneighbors(points, queries, 3)[1][is_proven])
+
+
+def test_a_large_job_tries_the_coarse_grid(rng, monkeypatch):
+    monkeypatch.setattr("fastnets.models.search.BYTES_ARE_QUICKER", True)
+    points, queries = lattice(rng, 30_000, 64, np.float32), lattice(rng, 1000, 64, np.float32)
+    queries[1:4] *= 9
+    index = SearchIndex(points, "brute")
+    indices = index.query(queries, 2, None)[1]
+    assert index._coarse_lengths[2] > 0
+    assert_array_equal(indices[:20], twin.kneighbors(points, queries[:20], 2)[1])
+    assert_array_equal(indices[:999], SearchIndex(points, "brute").query(queries[:999], 2, None)[1])
+
+
 def test_grid_proves_ordinary_queries_and_no_others(rng):
     points = rng.standard_normal((4000, 24), np.float32)
     points[:50] = points[0] + 1e-5 * points[:50]
     queries = np.vstack([points[0] + 1e-6, rng.standard_normal((30, 24), np.float32)])
     found = empty_result(queries, 5)
-    grid = build_grid(points, 1)
-    is_proven = search_grid(grid, points, queries, np.inf, 12, *found, 1)
+    grid = build_grid(FINE, points, 1)
+    is_proven = search_grid(grid, points, queries, np.inf, 12, *found, 1) < 12
     assert not is_proven[0]
     assert is_proven.mean() > 0.9
 
-    far = rng.standard_normal((200, 24), np.float32) + 3
+    far = rng.standard_normal((300, 24), np.float32) + 3
     arguments = points, far, np.inf, 12, *empty_result(far, 5), 1
-    assert not search_grid(grid, *arguments).any()
-    assert search_grid(widened_grid(grid, points, far, 1), *arguments).mean() > 0.9
+    assert (search_grid(grid, *arguments) == 12).all()
+    assert (search_grid(widened_grid(grid, points, far, 1), *arguments) < 12).mean() > 0.9
     assert_array_equal(
         *(SearchIndex(points, name).query(far, 5, None) for name in ("brute", "kd_tree"))
     )

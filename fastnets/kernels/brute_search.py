@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, list_at, write_result
-from fastnets.kernels.distances import Metric, continued_tile
+from fastnets.kernels.distances import Metric
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_ROWS,
@@ -39,7 +39,7 @@ _LINE_BYTES = 64
 _CHUNK_BYTES = 2**14
 _SWEEP_BYTES = 2**23  # What one task reads: it stays in the last cache, and is soon done.
 _LIST_BYTES = 2**22
-_TILES_PER_TASK = 16
+_TILES_PER_TASK = 24
 
 
 class _Points(NamedTuple):
@@ -95,7 +95,9 @@ def search_all(
         progress = _Progress(
             lists, np.zeros(size, int), limits[rows].copy(), np.full(size, LAST_ID)
         )
-        step = TILE_ROWS * min(-(-size // (4 * n_threads * TILE_ROWS)), _TILES_PER_TASK)
+        n_tiles = -(-size // TILE_ROWS)
+        tasks_per_thread = -(-n_tiles // (n_threads * _TILES_PER_TASK))
+        step = TILE_ROWS * -(-n_tiles // (n_threads * tasks_per_thread))
         for first in range(0, n_chunks, sweep):
             chunks = first, min(first + sweep, n_chunks)
             arguments = metric, points, chunks, queries[rows], step, progress, tiles, sorting
@@ -131,7 +133,7 @@ def _sweep(
                 ahead += _LINE_BYTES // panels.itemsize
             for panel in range(first, min(first + points.panels_per_chunk, len(panels))):
                 initial = _initial_totals(like, points.offsets, panel)
-                totals = continued_tile(metric.term, initial, queries, row, panels, panel)
+                totals = metric.tile(metric.term, initial, queries, row, panels, panel)
                 # Storing every tile costs less than the spills that keeping it would cause.
                 store_tile(tile, 0, width(like), totals, height(like), width(like))
                 least = astype(column_min(totals), bounds)

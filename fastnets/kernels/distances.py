@@ -59,18 +59,6 @@ def _unchanged(total: Lanes) -> Lanes:
     return total
 
 
-class Metric(NamedTuple):
-    """A distance is ``finish`` of the total that ``term`` builds up over the features."""
-
-    term: lanewise
-    finish: lanewise = _unchanged
-
-
-EUCLIDEAN = Metric(squared_euclidean, sqrt)
-WIDE_RANGE_EUCLIDEAN = Metric(unsquared_euclidean)
-METRICS = {"euclidean": EUCLIDEAN, "manhattan": Metric(manhattan), "chebyshev": Metric(chebyshev)}
-
-
 @inlined
 def distance_tile(
     metric: lanewise, like: Tile, X: Array, row: int, panels: Array, panel: int
@@ -88,6 +76,19 @@ def continued_tile(
     rows = Rows(X, row * n_features, n_features, 1, len(X) - row)
     points = Panel(panels, panel * n_features * n_points, n_points)
     return accumulate(metric, total, rows, points, n_features)
+
+
+class Metric(NamedTuple):
+    """A distance is ``finish`` of the total that ``term`` builds up over the features."""
+
+    term: lanewise
+    finish: lanewise = _unchanged
+    tile: inlined = continued_tile
+
+
+EUCLIDEAN = Metric(squared_euclidean, sqrt)
+WIDE_RANGE_EUCLIDEAN = Metric(unsquared_euclidean)
+METRICS = {"euclidean": EUCLIDEAN, "manhattan": Metric(manhattan), "chebyshev": Metric(chebyshev)}
 
 
 def empty_panels(n_points: int, n_features: int, dtype: DTypeLike) -> Array:

@@ -1,15 +1,14 @@
-"""Euclidean brute force that shortlists in 16-bit integers, and proves the shortlist complete.
+"""Euclidean brute force that shortlists in integers, and proves the shortlist complete.
 
-Rows are centred, pulled into a ball if they lie outside it, scaled and rounded to a grid. There,
+Rows are centred, scaled and rounded to a grid, by one of the codes in ``grid_codes``. There,
 
     score = ⌊‖p‖² / 2⌋ − q·p = (‖q − p‖² − ‖q‖²) / 2, rounded down,
 
-is exact in int32, at one multiplication for two features. Pulling into a ball never lengthens a
-distance, and rounding moves a row by a known amount. So a score beyond ``score_limits`` proves
-that a point is too far. The shortlist is then ranked by direct differences, as in any search.
+is exact in int32. Only rounding can lengthen a distance, and it moves each row by a known amount.
+So a score beyond ``score_limits`` proves that a point is too far. The shortlist is then ranked by
+direct differences, as in any search.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,23 +16,15 @@ import numpy as np
 from fastnets.kernels.brute_search import search_all
 from fastnets.kernels.candidates import MISSING, Lists, keep_nearest, list_at, write_result
 from fastnets.kernels.distances import EUCLIDEAN, Metric, distance_tile, empty_panels, pack_panels
-from fastnets.runtime import Array, compiled, run_tasks, thread_count
+from fastnets.kernels.grid_codes import Code
+from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
-    add_pair_products,
     aligned_zeros,
-    astype,
-    copysign,
-    lane_sum,
-    load,
     prefetch,
     store,
-    width,
     zero_row,
-    zeros,
 )
 
-_SCORE = Metric(add_pair_products)
-_LONGEST_CODE = 2**15 - 1  # Keeps every score within int32.
 _SAMPLE_SIZE = 128
 _QUERIES_PER_BUILD = 256  # Roughly what building a grid costs.
 _VALUES_PER_TASK = 2**17
@@ -42,42 +33,42 @@ _GROUP = 8
 
 
 class Grid(NamedTuple):
+    code: Code
     centre: Array
-    scale: float
+    step: float
     panels: Array
     half_squares: Array
-    error: float  # The most that rounding moved a point, in steps of the grid.
+    error: float  # The most that rounding moved a point, in steps.
 
 
-def build_grid(points: Array, n_jobs: int | None, least_radius: float = 0.0) -> Grid:
+def build_grid(code: Code, points: Array, n_jobs: int | None, least_step: float = 0.0) -> Grid:
     centre = np.partition(_sample(points), _SAMPLE_SIZE // 2, axis=0)[_SAMPLE_SIZE // 2]
-    radius = 1.5 * max(_usual_radius(points, centre), least_radius)
-    scale = _LONGEST_CODE / radius if 1e-150 < radius < 1e150 else 1.0
-    panels = empty_panels(len(points), -(-points.shape[1] // 2), np.int32)
+    step = max(_step_for(code, points, centre), least_step)
+    step = step if 1e-150 < step < 1e150 else 1.0
+    panels = empty_panels(len(points), code.n_words(points.shape[1]), np.int32)
     half_squares, error = aligned_zeros(panels[:, 0].size, np.int32), 0.0
-    step, lanes = max(_BLOCK_BYTES // panels[0].nbytes, 1), panels.shape[2]
-    for first in range(0, len(panels), step):
-        rows = slice(first * lanes, min((first + step) * lanes, len(points)))
-        codes, squares, errors = _encode(points[rows], centre, scale, n_jobs)
-        pack_panels(codes.view(np.int32), n_jobs, panels[first : first + step])
+    block, lanes = max(_BLOCK_BYTES // panels[0].nbytes, 1), panels.shape[2]
+    for first in range(0, len(panels), block):
+        rows = slice(first * lanes, min((first + block) * lanes, len(points)))
+        words, squares, errors = _encode(code, points[rows], centre, 1 / step, n_jobs)
+        pack_panels(words, n_jobs, panels[first : first + block])
         half_squares[rows], error = squares // 2, max(error, float(errors.max()))
-    return Grid(centre, scale, panels, half_squares, error)
+    return Grid(code, centre, step, panels, half_squares, error)
 
 
 def widened_grid(grid: Grid, points: Array, queries: Array, n_jobs: int | None) -> Grid:
     """A grid with room for these queries, if enough of them lie outside this one to repay it."""
-    radius = _usual_radius(queries, grid.centre) if len(queries) >= _QUERIES_PER_BUILD else 0.0
-    return build_grid(points, n_jobs, radius) if radius * grid.scale > _LONGEST_CODE else grid
+    step = _step_for(grid.code, queries, grid.centre) if len(queries) >= _QUERIES_PER_BUILD else 0
+    return build_grid(grid.code, points, n_jobs, step) if step > 1.5 * grid.step else grid
 
 
 def _sample(rows: Array) -> Array:
     return rows[np.random.default_rng(0).integers(len(rows), size=_SAMPLE_SIZE)].astype(np.float64)
 
 
-def _usual_radius(rows: Array, centre: Array) -> float:
-    """Leaves out a few outliers: pulling them in is better than a coarse grid."""
+def _step_for(code: Code, rows: Array, centre: Array) -> float:
     with np.errstate(all="ignore"):
-        return float(np.sort(np.linalg.norm(_sample(rows) - centre, axis=1))[-3])
+        return code.step_for(_sample(rows) - centre)
 
 
 def search_grid(
@@ -90,51 +81,57 @@ def search_grid(
     indices: Array,
     n_jobs: int | None,
 ) -> Array:
-    """Fills in the nearest of each query's shortlist. Returns which are proven nearest of all."""
-    n_queries, d = queries.shape
-    codes, squares, errors = _encode(queries, grid.centre, -grid.scale, n_jobs)
-    stretch = grid.scale * (1 + (d + 4) * float(np.finfo(points.dtype).eps))
+    """Fills in the nearest of each query's shortlist, and returns how much of it was needed.
+
+    An answer is proven if that is less than the whole.
+    """
+    (n_queries, k), d = distances.shape, queries.shape[1]
+    words, squares, errors = _encode(grid.code, queries, grid.centre, -1 / grid.step, n_jobs)
+    stretch = (1 + (d + 4) * float(np.finfo(points.dtype).eps)) / grid.step
 
     def score_limits(reach: Array | float) -> Array:
         with np.errstate(over="ignore"):
             steps = np.multiply(reach, stretch, dtype=np.float64) + errors + grid.error
             return ((steps**2 - squares) / 2).astype(np.float32)
 
+    def rank(listed: Array) -> None:
+        step, n_threads = max(_VALUES_PER_TASK // (listed.shape[1] * d), 1), thread_count(n_jobs)
+        lists = Lists.empty(2 * n_threads, n_listed, points.dtype)
+        groups = aligned_zeros((n_threads, d, _GROUP), points.dtype)
+        arguments = EUCLIDEAN, points, queries, listed, step, groups, lists, distances, indices
+        run_tasks(_rank, -(-n_queries // step), *arguments, n_jobs=n_jobs)
+
     scores = np.empty((n_queries, n_listed), np.float32)
     listed = np.empty((n_queries, n_listed), np.intp)
-    pairs, limits = codes.view(np.int32), score_limits(radius)
-    search_all(
-        _SCORE, grid.panels, grid.half_squares, len(points), pairs, limits, scores, listed, n_jobs
-    )
-
-    step = max(_VALUES_PER_TASK // (n_listed * d), 1)
-    n_threads = thread_count(n_jobs)
-    lists = Lists.empty(2 * n_threads, n_listed, points.dtype)
-    groups = aligned_zeros((n_threads, d, _GROUP), points.dtype)
-    arguments = EUCLIDEAN, points, queries, listed, step, groups, lists
-    run_tasks(_rank, -(-n_queries // step), *arguments, distances, indices, n_jobs=n_jobs)
-
-    reach = distances[:, -1]
+    table = grid.code.score, grid.panels, grid.half_squares, len(points)
+    search_all(*table, words, score_limits(radius), scores, listed, n_jobs)
+    if n_listed > 4 * k:  # The head of a long list shows how much of the rest can be dropped.
+        rank(listed[:, :k].copy())
+        listed[scores > score_limits(distances[:, -1])[:, None]] = MISSING
+    rank(listed)
+    is_needed = (scores <= score_limits(distances[:, -1])[:, None]) & (listed != MISSING)
     # Copies of a query share one score, so those of lowest id are the ones on the list.
-    return (scores[:, -1] > score_limits(reach)) | (listed[:, -1] == MISSING) | (reach == 0)
+    return np.where(distances[:, -1] == 0, k, np.count_nonzero(is_needed, axis=1))
 
 
 def _encode(
-    rows: Array, centre: Array, scale: float, n_jobs: int | None
+    code: Code, rows: Array, centre: Array, scale: float, n_jobs: int | None
 ) -> tuple[Array, Array, Array]:
-    """An even number of grid coordinates, their sums of squares, and how far each row moved."""
+    """Grid coordinates packed in int32, their sums of squares, and how far each row moved."""
     n, d = rows.shape
-    codes = np.zeros((n, d + d % 2), np.int16)
+    words = np.zeros((n, code.n_words(d)), np.int32)
     squares, errors, step = np.empty(n, np.int64), np.empty(n), max(_VALUES_PER_TASK // d, 1)
-    arguments = rows, centre, scale, step, codes, squares, errors
+    codes: Array = words.view(code.dtype)
+    arguments = code.round_row, rows, centre, scale, step, codes, squares, errors
     run_tasks(_round_rows, -(-n // step), *arguments, n_jobs=n_jobs)
-    return codes, squares, errors
+    return words, squares, errors
 
 
 @compiled
 def _round_rows(
     task: int,
     thread: int,
+    round_row: inlined,
     rows: Array,
     centre: Array,
     scale: float,
@@ -143,26 +140,8 @@ def _round_rows(
     squares: Array,
     errors: Array,
 ) -> None:
-    (n, d), like = rows.shape, zeros(centre)
-    radius = _LONGEST_CODE - math.sqrt(d)
-    for i in range(task * step, min((task + 1) * step, n)):
-        length = square = error = like
-        for j in range(0, d, width(like)):
-            x = (load(rows, i * d + j, like, d - j) - load(centre, j, like, d - j)) * scale
-            length += x * x
-        if not lane_sum(length) < np.inf:
-            squares[i], errors[i] = 0, np.inf
-            continue
-        factor = scale * min(radius / math.sqrt(lane_sum(length)), 1.0)
-        for j in range(0, d, width(like)):
-            x = (load(rows, i * d + j, like, d - j) - load(centre, j, like, d - j)) * factor
-            code = astype(x + copysign(0.5, x), np.int32)
-            store(codes[i], j, code, d - j)
-            rounded = astype(code, like)
-            square += rounded * rounded
-            error += (rounded - x) * (rounded - x)
-        # The margin is far more than float64 can have lost on the way.
-        squares[i], errors[i] = lane_sum(square), math.sqrt(lane_sum(error)) + 1e-3
+    for i in range(task * step, min((task + 1) * step, len(rows))):
+        squares[i], errors[i] = round_row(rows[i], centre, scale, codes[i])
 
 
 @compiled

@@ -12,12 +12,14 @@ import numpy as np
 from fastnets.kernels.brute_search import search_all
 from fastnets.kernels.candidates import LAST_ID, out_of_range
 from fastnets.kernels.distances import EUCLIDEAN, METRICS, WIDE_RANGE_EUCLIDEAN, Metric, pack_panels
+from fastnets.kernels.grid_codes import COARSE, FINE, Code
 from fastnets.kernels.grid_search import Grid, build_grid, search_grid, widened_grid
 from fastnets.kernels.tree_build import LEAF, Tree, build_tree
 from fastnets.kernels.tree_search import leaf_order, search_tree
 from fastnets.models.inputs import contiguous, row_slices
 from fastnets.models.resources import refuse_oversized
 from fastnets.runtime import Array
+from fastnets.simd import BYTES_ARE_QUICKER
 
 Found: TypeAlias = tuple[Array, Array]
 """Distances and indices, one row for each query."""
@@ -30,6 +32,10 @@ _TRIAL_POINTS = 4096
 _TRIAL_QUERIES = 32
 _TRIAL_K = 8
 _TRIAL_CYCLES = 2e7
+_COARSE_QUERIES = 1000  # Enough to repay a second grid.
+
+# The stages of brute force: a shortlist on the coarse grid, two on the fine one, and no shortlist.
+_COARSE, _SHORT, _LONG, _DIRECT = range(4)
 
 
 class SearchIndex:
@@ -49,7 +55,8 @@ class SearchIndex:
             raise ValueError(f"A search takes fewer than 2³¹ points, but got {len(points)}.")
         self._points, self._algorithm, self._metric = points, algorithm, METRICS[metric]
         self._tree: Tree | None = None
-        self._grid: Grid | None = None
+        self._grids: dict[Code, Grid] = {}
+        self._coarse_lengths: dict[int, int] = {}
         self._panels: Array | None = None
         self._scan_cycles = self._leaves_read = 0.0
         has_few_features = points.shape[1] <= _USUALLY_TREE_FEATURES
@@ -57,7 +64,11 @@ class SearchIndex:
             self._built_tree(n_jobs)
 
     def query(self, queries: Array, k: int, n_jobs: int | None, ordered: bool = True) -> Found:
-        """Distances and indices of each query's k nearest points, by distance and then by index."""
+        """Distances and indices of each query's k nearest points, by distance and then by index.
+
+        ``ordered=False`` says that the caller needs only the farthest last. The result is sorted
+        all the same: any cheaper order would depend on the algorithm and on the other queries.
+        """
         if k > len(self._points):
             raise ValueError(f"Cannot find {k} neighbours among {len(self._points)} points.")
         found = empty_result(queries, k)
@@ -137,29 +148,53 @@ class SearchIndex:
         radius: float,
         found: Found,
         n_jobs: int | None,
-        n_failures: int = 0,
+        stage: int = _COARSE,
     ) -> None:
-        """Queries that a shortlist leaves unproven come back for a longer one, or another way."""
+        """Queries that a shortlist leaves unproven come back for the next stage."""
         points, k, limit = self._points, found[0].shape[1], _total_at(metric, radius)
-        n_listed = _shortlist_length(metric, points, k, n_failures)
-        if self._prefers_tree(metric, queries, k, n_listed > 0 and n_failures == 0, n_jobs):
+        is_gridded = _fine_length(metric, points, k, max(stage, _SHORT)) > 0
+        if self._prefers_tree(metric, queries, k, is_gridded and stage <= _SHORT, n_jobs):
             search_tree(metric, self._built_tree(n_jobs), queries, limit, *found, n_jobs)
-        elif n_listed == 0:
+        elif not is_gridded:
             if self._panels is None:
                 self._panels = pack_panels(points, n_jobs)
             limits = contiguous(np.full(len(queries), limit), queries.dtype)
             search_all(metric, self._panels, None, len(points), queries, limits, *found, n_jobs)
         else:
-            self._grid = grid = self._grid or build_grid(points, n_jobs)
-            grid = widened_grid(grid, points, queries, n_jobs)
+            is_first_try = stage == _COARSE and radius == math.inf
+            if is_first_try and (n_listed := self._coarse_length(queries, k, n_jobs)):
+                grid = self._built_grid(COARSE, n_jobs)
+            else:
+                stage = max(stage, _SHORT)
+                grid = widened_grid(self._built_grid(FINE, n_jobs), points, queries, n_jobs)
+                n_listed = _fine_length(metric, points, k, stage)
             is_unproven = np.empty(len(queries), bool)
             for rows in row_slices(len(queries), 4 * n_listed + queries.shape[1] // 2):
                 arguments = queries[rows], radius, n_listed, found[0][rows], found[1][rows]
-                is_unproven[rows] = ~search_grid(grid, points, *arguments, n_jobs)
+                is_unproven[rows] = search_grid(grid, points, *arguments, n_jobs) == n_listed
             if len(left := queries[is_unproven]):
                 again = empty_result(left, k)
-                self._search(metric, left, radius, again, n_jobs, n_failures + 1)
+                self._search(metric, left, radius, again, n_jobs, stage + 1)
                 found[0][is_unproven], found[1][is_unproven] = again
+
+    def _coarse_length(self, queries: Array, k: int, n_jobs: int | None) -> int:
+        """The shortlist that a trial needed on the coarse grid, or 0 if that would not pay."""
+        n, d = self._points.shape
+        # The cycles that bytes save on a scan, over the cycles that one more listed point costs.
+        longest = int(n * (d / 22 - COARSE.n_words(d) / 10) / (2 * d + 1000))
+        is_large = len(queries) >= _COARSE_QUERIES and longest > 2 * k + 8
+        if BYTES_ARE_QUICKER and is_large and k not in self._coarse_lengths:
+            trials = _sample(queries, _TRIAL_QUERIES)
+            arguments = self._points, trials, math.inf, longest, *empty_result(trials, k)
+            needed = search_grid(self._built_grid(COARSE, n_jobs), *arguments, n_jobs)
+            usual = np.quantile(needed, 0.9)
+            self._coarse_lengths[k] = int(1.25 * usual) + 4 if usual < longest else 0
+        return self._coarse_lengths.get(k, 0)
+
+    def _built_grid(self, code: Code, n_jobs: int | None) -> Grid:
+        if code not in self._grids:
+            self._grids[code] = build_grid(code, self._points, n_jobs)
+        return self._grids[code]
 
     def _built_tree(self, n_jobs: int | None) -> Tree:
         self._tree = self._tree or build_tree(self._points, n_jobs)
@@ -222,8 +257,8 @@ def _smallest_squarable(dtype: np.dtype) -> float:
     return math.sqrt(limits.smallest_normal / limits.eps)
 
 
-def _shortlist_length(metric: Metric, points: Array, k: int, n_failures: int) -> int:
+def _fine_length(metric: Metric, points: Array, k: int, stage: int) -> int:
     """0 if the grid is not worth trying. Ranking a listed point costs some 30 direct sums."""
-    length = (k + 4 + k // 8, 3 * k + 64, 0)[n_failures]
+    length = {_SHORT: k + 4 + k // 8, _LONG: 3 * k + 64, _DIRECT: 0}[stage]
     is_quicker = metric is EUCLIDEAN and points.shape[1] >= 4 and 64 * length < len(points)
     return length if is_quicker else 0

@@ -25,7 +25,7 @@ from fastnets.simd.microkernel import (
     panel_width,
     register_tile,
 )
-from fastnets.simd.pairs import add_pair_products
+from fastnets.simd.pairs import BYTES_ARE_QUICKER, add_byte_products, add_pair_products
 from fastnets.simd.reductions import any_lane, lane_max, lane_min, lane_sum
 from fastnets.simd.selection import (
     bit_count,
@@ -52,6 +52,7 @@ from fastnets.simd.tile import (
 from fastnets.simd.transpose import row_sums, square_tile, transpose_block, transposed
 
 __all__ = [
+    "BYTES_ARE_QUICKER",
     "TILE_COLUMNS",
     "TILE_ROWS",
     "Lanes",
@@ -59,6 +60,7 @@ __all__ = [
     "Rows",
     "Tile",
     "accumulate",
+    "add_byte_products",
     "add_pair_products",
     "add_product",
     "aligned_zeros",
