@@ -47,8 +47,6 @@ _HOMES = {
     "RBFFeatures": "models.rbf_features",
     "RBFInterpolator": "models.interpolation",
     "RBFNetworkClassifier": "models.rbf_network",
-    "RBFNetworkClassifier": "models.rbf_network",
-    "RBFNetworkRegressor": "models.rbf_network",
     "RBFNetworkRegressor": "models.rbf_network",
     "RandomRotation": "models.mlp.augmentation",
     "RandomShift": "models.mlp.augmentation",
