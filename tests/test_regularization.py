@@ -199,6 +199,7 @@ def test_state_is_private_and_float32_stays_float32():
     [
         ({"kernel": "rbf"}, "kernel"),
         ({"sigma": 0}, "sigma"),
+        ({"sigma": 1e200, "kernel": "inverse_multiquadric"}, "overflows"),
         ({"alpha": -1}, "alpha"),
         ({"alpha": "auto"}, "alpha"),
         ({"norm": np.eye(3)}, "norm"),

@@ -65,7 +65,7 @@ def heights(n):
 
 
 @cases(
-    row("thin-plate", target=2.5, rivals=("scipy",)),
+    row("thin-plate", target=2.5, rivals=("scipy",), subset={"twin": 5000}),
     row("auto", n=1500, kernel="gaussian", epsilon="auto", smoothing="auto"),
     n=5000,
     tolerance=1e-5,
@@ -76,7 +76,7 @@ def interpolate_fit(lib, n, **options):
 
 
 @cases(
-    row("thin-plate", target=10, rivals=("scipy",)),
+    row("thin-plate", target=10, rivals=("scipy",), subset={"twin": 1000}, growth=2),
     row("gradient", method="gradient"),
     n=5000,
     tolerance=1e-5,

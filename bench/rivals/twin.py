@@ -6,6 +6,7 @@ import numpy as np
 
 from bench.rivals._index import Index
 from fastnets.reference import rbf_network
+from fastnets.reference.interpolation import interpolant
 from fastnets.reference.kernel_matrix import kernel_matrix, kernel_matvec
 from fastnets.reference.local_regression import coefficients
 from fastnets.reference.lowess import lowess
@@ -15,11 +16,16 @@ from fastnets.reference.optimizer import Optimizer
 __all__ = [
     "LocallyWeightedRegressor",
     "NearestNeighbors",
+    "RBFInterpolator",
     "RBFNetworkRegressor",
     "kernel_matrix",
     "kernel_matvec",
     "lowess",
 ]
+
+
+def RBFInterpolator(sites, values):
+    return interpolant(sites, values)
 
 
 class NearestNeighbors(Index):

@@ -8,6 +8,8 @@ A system has a row for each site and then for each monomial, with the targets as
 Q is the monomials made orthogonal, so that those which the sites cannot tell apart show up, and get
 a coefficient of zero. Monomial m is monomial ``tail[m, 0]`` times coordinate ``tail[m, 1]``, and
 the first is 1. Queries in a row that have the same sites share one solution.
+
+The loops are short, so they are kept rolled: unrolling them would only lengthen compilation.
 """
 
 from typing import NamedTuple
@@ -129,6 +131,7 @@ def _interpolate(
         chosen, is_new = neighbors[query], query == first
         for j in range(k):
             is_new = is_new or chosen[j] != neighbors[query - 1, j]
+            keep_rolled()
         if is_new:
             _gather(sites, chosen, columns, scales)
             _orthogonalize(sites.tail, columns, scales, k, basis, triangle)
@@ -146,6 +149,7 @@ def _interpolate(
             if differentiate:
                 for j in range(k):
                     probe[j] = 2 * probes[2, j] * (x[axis] - columns[axis, j])
+                    keep_rolled()
             else:
                 _apply(radial.value, sites.sigma, x, columns, probe)
             along = axis if differentiate else -1
@@ -162,11 +166,14 @@ def _gather(sites: Sites, chosen: Array, columns: Array, scales: Array) -> None:
     for axis in range(len(sites.extents)):
         for j in range(columns.shape[1]):
             columns[axis, j] = sites.points[chosen[min(j, len(chosen) - 1)], axis]
+            keep_rolled()
         scales[axis] = 1 / sites.extents[axis]
         for j in range(len(chosen)):
             reach = max(reach, abs(columns[axis, j] - columns[axis, 0]) * scales[axis])
+            keep_rolled()
     for axis in range(len(sites.extents)):
         scales[axis] /= reach if reach > 0 else 1.0
+        keep_rolled()
 
 
 @compiled
@@ -196,6 +203,7 @@ def _orthogonalize(
         for j in range(k):
             offset = (columns[axis, j] - columns[axis, 0]) * scales[axis]
             basis[m, j] = basis[parent, j] * offset if m else 1.0
+            keep_rolled()
     for m in range(len(tail)):
         for earlier in range(m):
             triangle[m, earlier] = share = _dot(basis[m], basis[earlier])
@@ -217,6 +225,7 @@ def _complete(
     k, n, size = len(chosen), len(system) - 1, 0.0
     for j in range(k):
         size = max(size, abs(system[0, j]))
+        keep_rolled()
     size = size if size > 0 else 1.0
     for i in range(n):
         for j in range(k, system.shape[1]):
@@ -232,6 +241,7 @@ def _complete(
             keep_rolled()
     for m in range(n - k):
         system[k + m, k + m] = size if triangle[m, m] == 0 else 0.0
+        keep_rolled()
     return size
 
 

@@ -67,7 +67,7 @@ class KernelSystem:
 
     def entry_size(self) -> float:
         size = float(abs(self.cross_matrix(self.points[:1])).max())
-        if not size < 1e300:
+        if not (size < 1e300 and 1e-150 < self.sigma < 1e150):
             raise ValueError("The kernel overflows float64 at this width. Rescale the data.")
         return size or 1.0
 

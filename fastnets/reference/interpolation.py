@@ -1,6 +1,8 @@
 """Interpolation by radial functions and a polynomial, from the bordered system as it is written."""
 
+from collections.abc import Callable
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -13,31 +15,35 @@ def _monomials(X: np.ndarray, degree: int) -> np.ndarray:
     return np.prod(X[:, None] ** np.reshape(powers, (-1, X.shape[1])), axis=2)
 
 
-def interpolate(
+def interpolant(
     sites: np.ndarray,
     values: np.ndarray,
-    queries: np.ndarray,
     kernel: str = "thin_plate_spline",
     sigma: float = 1.0,
     degree: int = 1,
     smoothing: float = 0.0,
-) -> np.ndarray:
+) -> Callable[[np.ndarray], np.ndarray]:
     P = _monomials(sites, degree)
     G = kernel_matrix(sites, sites, kernel, sigma) + smoothing * np.eye(len(sites))
     system = np.block([[G, P], [P.T, np.zeros((P.shape[1],) * 2)]])
     right = np.concatenate([values, np.zeros((P.shape[1], *values.shape[1:]))])
-    probes = np.hstack([kernel_matrix(queries, sites, kernel, sigma), _monomials(queries, degree)])
-    return probes @ np.linalg.solve(system, right)
+    weights, coefficients = np.split(np.linalg.solve(system, right), [len(sites)])
+    return lambda X: (
+        kernel_matrix(X, sites, kernel, sigma) @ weights + _monomials(X, degree) @ coefficients
+    )
+
+
+def interpolate(
+    sites: np.ndarray, values: np.ndarray, queries: np.ndarray, *settings: Any
+) -> np.ndarray:
+    """``settings`` are the rest of ``interpolant``'s arguments."""
+    return interpolant(sites, values, *settings)(queries)
 
 
 def interpolate_locally(
-    sites: np.ndarray, values: np.ndarray, queries: np.ndarray, k: int, *settings: str | float
+    sites: np.ndarray, values: np.ndarray, queries: np.ndarray, k: int, *settings: Any
 ) -> np.ndarray:
-    """Each query from its k nearest sites. ``settings`` are the rest of ``interpolate``'s."""
+    """Each query from its k nearest sites."""
     nearest = np.argsort(cdist(queries, sites), axis=1, kind="stable")[:, :k]
-    return np.concatenate(
-        [
-            interpolate(sites[rows], values[rows], query[None], *settings)  # type: ignore[arg-type]
-            for query, rows in zip(queries, nearest, strict=True)
-        ]
-    )
+    pairs = zip(queries[:, None], nearest, strict=True)
+    return np.concatenate([interpolate(sites[i], values[i], x, *settings) for x, i in pairs])
