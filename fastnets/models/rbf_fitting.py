@@ -245,7 +245,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
     def _alpha_at(self, epoch: int) -> float:
         if self.solver_ != "hybrid":
             self.alpha_ = value_at(self._alpha(), epoch, "alpha")
-        return self.alpha_
+        return vars(self).get("alpha_", 0.0)  # A hybrid has none before its first solve.
 
     def _learner(self, examples: Examples, batch_size: int) -> Learner:
         dtype, layer = examples.dtype, self._layer_
