@@ -30,19 +30,25 @@ def listed(order):
     return rows
 
 
-@given(n=st.integers(2, 5000), fraction=st.floats(0, 0.99), shuffle=st.integers(-1, 3))
-def test_split_and_shuffle_visit_each_row_once(n, fraction, shuffle):
-    order = Order(n, int(fraction * n), False, n, shuffle)
+@given(
+    n=st.integers(2, 50_000),
+    fraction=st.floats(0, 0.99),
+    shuffle=st.integers(-1, 3),
+    run=st.sampled_from([1, 2, 16]),
+)
+def test_split_and_shuffle_visit_each_row_once(n, fraction, shuffle, run):
+    order = Order(n, int(fraction * n), False, n, shuffle, run)
     kept, held = listed(order), listed(order._replace(is_held=True, shuffle=-1))
     assert_array_equal(np.sort(np.concatenate([kept, held])), np.arange(n))
     assert shuffle >= 0 or (np.diff(kept) > 0).all()
 
 
-def test_shuffles_are_even_and_unrelated():
+@pytest.mark.parametrize("run", [1, 4])
+def test_shuffles_are_even_and_unrelated(run):
     firsts = np.bincount([listed(Order(7, shuffle=epoch))[0] for epoch in range(7000)])
     assert_allclose(firsts, 1000, rtol=0.15)
-    a, b = (listed(Order(100_000, shuffle=epoch)) for epoch in (1, 2))
-    correlations = np.corrcoef([np.arange(100_000), a, b, np.roll(a, 1)]) - np.eye(4)
+    a, b = (listed(Order(400_000, shuffle=epoch, run=run)) for epoch in (1, 2))
+    correlations = np.corrcoef([np.arange(400_000), a, b, np.roll(a, 1)]) - np.eye(4)
     assert abs(correlations).max() < 0.015
 
 

@@ -1,7 +1,10 @@
 """Serves training rows in chunks: split, shuffled and standardised, with no memory for each row.
 
-The split cuts the rows into ``n_held`` even runs, and holds one random row out of each. The shuffle
+The split cuts the rows into ``n_held`` even parts, and holds one random row out of each. The shuffle
 is a Feistel network on a grid just larger than the number of rows, so it is a permutation.
+
+Short rows of a large table are too slow to fetch one by one. There the shuffle moves ``run`` rows
+together, and deals the runs of a window out in turn, so that successive rows are still unrelated.
 """
 
 import math
@@ -14,6 +17,7 @@ from fastnets.runtime import Array, compiled, inlined
 from fastnets.simd import Tile, load, prefetch, store, width, zeros
 
 ROWS_PER_TASK = 256
+_RUNS_PER_WINDOW = 512
 _PREFETCH_ROWS, _PREFETCH_LINES, _CACHE_LINE = 12, 8, 64
 
 
@@ -26,6 +30,8 @@ class Order(NamedTuple):
     seed: int = 0
     shuffle: int = -1
     """Numbers the permutation. A negative number keeps the rows in order."""
+    run: int = 1
+    """A power of two."""
 
 
 class Source(NamedTuple):
@@ -51,24 +57,39 @@ def list_rows(order: Order, first: int, rows: Array) -> None:
     """Fills ``rows`` with the rows at consecutive positions."""
     n_kept = order.n_rows - order.n_held
     count = order.n_held if order.is_held else n_kept
-    key = mix(order.seed, order.shuffle)
-    height = int(math.sqrt(count)) + 1
-    breadth = count // height + 1
+    key, n_runs = mix(order.seed, order.shuffle), -(-count // order.run)
+    height = int(math.sqrt(n_runs)) + 1
+    breadth = n_runs // height + 1
     for i in range(len(rows)):
-        rows[i] = first + i
-        while order.shuffle >= 0:  # A cell past the last row hands on to another.
-            rows[i] = _permute(rows[i], height, breadth, key)
-            if rows[i] < count:
+        row = first + i
+        while order.shuffle >= 0:  # Whatever lands past the end is sent on again.
+            cell, within = _deal(row, order.run, n_runs)
+            cell = _permute(cell, height, breadth, key)
+            while cell >= n_runs:
+                cell = _permute(cell, height, breadth, key)
+            row = cell * order.run + within
+            if row < count:
                 break
+        rows[i] = row
     if order.n_held:
         for i in range(len(rows)):
-            run = rows[i] if order.is_held else ((rows[i] + 1) * order.n_held - 1) // n_kept
+            part = rows[i] if order.is_held else ((rows[i] + 1) * order.n_held - 1) // n_kept
             kept_before, kept_after = (
-                run * n_kept // order.n_held,
-                (run + 1) * n_kept // order.n_held,
+                part * n_kept // order.n_held,
+                (part + 1) * n_kept // order.n_held,
             )
-            held = kept_before + below(mix(~order.seed, run), kept_after - kept_before + 1)
-            rows[i] = run + (held if order.is_held else rows[i] + (rows[i] >= held))
+            held = kept_before + below(mix(~order.seed, part), kept_after - kept_before + 1)
+            rows[i] = part + (held if order.is_held else rows[i] + (rows[i] >= held))
+
+
+@inlined
+def _deal(position: int, run: int, n_runs: int) -> tuple[int, int]:
+    """Which run a position takes from, and which row of it."""
+    if run == 1:
+        return position, 0
+    first = position // (run * _RUNS_PER_WINDOW) * _RUNS_PER_WINDOW
+    turn, hand = divmod(position - first * run, min(_RUNS_PER_WINDOW, n_runs - first))
+    return first + hand, (turn + hand) & (run - 1)
 
 
 @inlined

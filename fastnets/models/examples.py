@@ -20,6 +20,7 @@ Augment = Callable[[Array, np.random.Generator], Array]
 
 _NO_LABELS, _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0)
 _SAMPLE_ROWS = 512
+_CACHED_NUMBERS, _NUMBERS_PER_RUN = 2**22, 512
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Examples:
                 self._kept[0] = self.sample(len(self))
             yield self._kept[0]
             return
-        order = self.order._replace(shuffle=1 + (epoch or 0) if shuffle else -1)
+        order = self.order._replace(shuffle=1 + (epoch or 0) if shuffle else -1, run=self._run())
         read_ahead = read_ahead and len(self) > 2 * size and self.augment is None
         buffers = [self._empty_chunk(min(size, len(self))) for _ in range(1 + read_ahead)]
 
@@ -109,6 +110,12 @@ class Examples:
                 yield chunk
                 chunk = coming.result()
         yield chunk
+
+    def _run(self) -> int:
+        fitting = (
+            max(_NUMBERS_PER_RUN // self.X.shape[1], 1) if self.X.size > _CACHED_NUMBERS else 1
+        )
+        return min(1 << fitting.bit_length() - 1, 16)
 
     def _empty_chunk(self, n: int) -> Chunk:
         shapes = (n, self.X.shape[1]), (n, self.y.table.shape[1]), n

@@ -1,18 +1,15 @@
 """SciPy's L-BFGS on our gradient. Each of its iterations counts as an epoch."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from threadpoolctl import ThreadpoolController
 
 from fastnets.models.descent import Descent
 from fastnets.models.progress import Progress
+from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def run_lbfgs(descent: Descent, decay: float, should_stop: Callable[[], bool]) -> None:
@@ -37,6 +34,6 @@ def run_lbfgs(descent: Descent, decay: float, should_stop: Callable[[], bool]) -
     highest, limit = [0.0], descent.settings.max_iter
     options = {"maxiter": limit, "maxfun": 50 * limit, "ftol": 0, "gtol": 0}
     # BLAS's idle threads would spin against ours.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with blas_threads(1):
         start = descent.progress.last.astype(np.float64)
         minimize(objective, start, method="L-BFGS-B", jac=True, callback=record, options=options)

@@ -23,8 +23,8 @@ from fastnets.runtime import Array
 class ThermometerEncoder(TransformerMixin, Estimator):
     """Turns each feature into ``n_bits`` bits, of which the first few are 1.
 
-    The range is cut into ``n_bits`` equal parts, and a value lights as many bits as it covers parts,
-    rounded. So the Hamming distance of two codes tracks the distance of their values.
+    The range is cut into ``n_bits`` equal parts, and a value lights as many bits as it covers
+    parts, rounded. So the Hamming distance of two codes tracks the distance of their values.
 
     Parameters
     ----------
@@ -55,8 +55,8 @@ class ThermometerEncoder(TransformerMixin, Estimator):
                 ends[:] = np.nan
             if not (np.isfinite(ends).all() and (ends[0] < ends[1]).all()):
                 raise ValueError(
-                    "value_range must be a finite (low, high) with low < high, each a number or one "
-                    f"for each feature, got {self.value_range!r}."
+                    "value_range must be a finite (low, high) with low < high, each a number or "
+                    f"one for each feature, got {self.value_range!r}."
                 )
         self.low_, self.high_ = ends
         self._fractions_ = (np.arange(n_bits) + 0.5) / n_bits
@@ -73,7 +73,7 @@ class ThermometerEncoder(TransformerMixin, Estimator):
         return codes.reshape(len(X), -1)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
-        """The values that codes stand for. Bits between 0 and 1, as a network gives, count in part."""
+        """The values that codes stand for. Bits between 0 and 1 count in part."""
         self._check_fitted()
         X, n_bits = as_matrix(X, "X"), self._fractions_.size
         if X.shape[1] != self.n_features_in_ * n_bits:

@@ -12,6 +12,7 @@ from fastnets.kernels.optimizer import (
     GRADIENT,
     MEASURE,
     PARAMETERS,
+    PLAIN,
     Step,
     step_routine,
 )
@@ -25,6 +26,7 @@ _CHUNK_BYTES, _CHUNK_MULTIPLICATIONS = 2**22, 2**29
 _ROWS_BETWEEN_AVERAGES = 4096
 # With less than this in each step, a thread costs more in moved weights than it saves.
 _MULTIPLICATIONS_PER_THREAD = 2**16
+_STILL = Step(PLAIN)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Learner:
 class Trainer:
     """Holds the packed state. Its methods take and give parameters in their natural order."""
 
-    def __init__(self, learner: Learner, examples: Examples, step: Step, n_shards: int = 1) -> None:
+    def __init__(
+        self, learner: Learner, examples: Examples, step: Step = _STILL, n_shards: int = 1
+    ) -> None:
         """``step`` is like those to come."""
         self.learner, self.examples, self.steps, self._step = learner, examples, 0, step
         self._n_threads = thread_count(examples.n_jobs)

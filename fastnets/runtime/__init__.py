@@ -1,7 +1,15 @@
 """The one way to compile and cache, and the one way to go parallel."""
 
 from fastnets.runtime.compiler import Array, compiled, inlined
-from fastnets.runtime.parallel import Team, keep_together, run_tasks, spread, team_of, thread_count
+from fastnets.runtime.parallel import (
+    Team,
+    keep_together,
+    launcher,
+    run_tasks,
+    spread,
+    team_of,
+    thread_count,
+)
 from fastnets.runtime.routine import Routine, primitive
 from fastnets.runtime.target import VECTOR_BYTES, VECTOR_REGISTERS
 
@@ -14,6 +22,7 @@ __all__ = [
     "compiled",
     "inlined",
     "keep_together",
+    "launcher",
     "primitive",
     "run_tasks",
     "spread",

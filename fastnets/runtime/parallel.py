@@ -11,7 +11,7 @@ import numbers
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -44,6 +44,9 @@ class Team(NamedTuple):
     board: int = 0
 
 
+_ALONE = Team(1)
+
+
 @cache
 def _available_cores() -> int:
     return min(config.NUMBA_NUM_THREADS, joblib.cpu_count())  # joblib knows container quotas.
@@ -64,7 +67,7 @@ def team_of(n_jobs: int | None) -> Iterator[Team]:
     """Reserves threads for a kernel that calls ``spread``."""
     size = thread_count(n_jobs)
     if size == 1 or not _pool.acquire(blocking=False):
-        yield Team(1, 0)
+        yield _ALONE
         return
     try:
         previous = get_num_threads()
@@ -77,10 +80,20 @@ def team_of(n_jobs: int | None) -> Iterator[Team]:
         _pool.release()
 
 
-def run_tasks(task: compiled, n_tasks: int, *arguments: Any, n_jobs: int | None) -> None:
+def launcher(task: compiled, *arguments: Any) -> Callable[..., None]:
+    """What ``run_tasks`` looks up for arguments like these. Keeping it saves some microseconds."""
+    return _launch.specialize(_ALONE, task, 0, 0, arguments)
+
+
+def run_tasks(
+    task: compiled, n_tasks: int, *arguments: Any, n_jobs: int | None, launch: Any = None
+) -> None:
     """Runs tasks from Python, returning to it often enough for Ctrl-C if each task is short."""
-    with team_of(min(thread_count(n_jobs), max(n_tasks, 1))) as team:
-        launch = _launch.specialize(team, task, 0, 0, arguments)
+    launch, n_threads = launch or launcher(task, *arguments), thread_count(n_jobs)
+    if n_tasks <= 1:
+        launch(_ALONE, task, 0, n_tasks, arguments)
+        return
+    with team_of(min(n_threads, n_tasks)) as team:
         start, stride = 0, 2 * team.size
         while start < n_tasks:
             stop, began = min(start + stride, n_tasks), time.perf_counter()

@@ -1,7 +1,6 @@
 """A network that learns to copy its inputs through a narrow layer."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -13,7 +12,6 @@ from fastnets.models.examples import Targets
 from fastnets.models.inputs import as_matrix, check_integer
 from fastnets.models.iterative import Callback
 from fastnets.models.mlp.base import Multilayer
-from fastnets.models.mlp.network import Network
 from fastnets.models.scaling import Scaling
 from fastnets.models.schedule import Schedule
 from fastnets.models.state import all_or_nothing
@@ -93,7 +91,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Multilayer)
     def transform(self, X: ArrayLike) -> Array:
         """The codes of the rows."""
         X = self._check_X(X)
-        return self._halves[0].predict(X, self.n_jobs)
+        return self._encoder_.predict(X, self.n_jobs)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The rows that codes stand for, in the user's units."""
@@ -101,18 +99,17 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Multilayer)
         X = as_matrix(X, "X")
         if X.shape[1] != self._n_features_out:
             raise ValueError(f"X has {X.shape[1]} columns, but codes have {self._n_features_out}.")
-        return self._halves[1].predict(X, self.n_jobs)
+        return self._decoder_.predict(X, self.n_jobs)
 
-    @cached_property
-    def _halves(self) -> tuple[Network, Network]:
+    def _publish(self, parameters: Array) -> None:
+        super()._publish(parameters)
         n_layers = len(self._architecture_.activations)
-        return self._network_.layers(0, n_layers // 2), self._network_.layers(
-            n_layers // 2, n_layers
-        )
+        self._encoder_ = self._network_.layers(0, n_layers // 2)
+        self._decoder_ = self._network_.layers(n_layers // 2, n_layers)
 
     @property
     def _n_features_out(self) -> int:
-        return self._halves[0].architecture.n_outputs
+        return self._encoder_.architecture.n_outputs
 
     def _hidden_layers(self) -> tuple[tuple[int, ...], tuple[str, ...]]:
         sizes, names = super()._hidden_layers()

@@ -1,5 +1,6 @@
 """A trained network: its weights in standard units, and the way from and to the user's."""
 
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +15,7 @@ from fastnets.models.mlp.architecture import Architecture, Weights, flatten
 from fastnets.models.mlp.packing import pack
 from fastnets.models.scaling import Scaling
 from fastnets.models.state import Stateful
-from fastnets.runtime import Array, compiled, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, launcher, run_tasks, thread_count
 from fastnets.simd import aligned_zeros
 
 _MULTIPLICATIONS_PER_TASK = 2**21
@@ -79,43 +80,65 @@ class Network(Stateful):
         return a.split(flat)
 
     @cached_property
-    def _predictors(self) -> dict[Any, tuple[Predictor, int]]:
-        """By the dtype of X, each with the size of a thread's scratch."""
+    def _packed(self) -> dict[Any, "_Packed"]:
+        """By task, and by the kind of X."""
         return {}
 
-    def _predictor_for(self, x_dtype: np.dtype[Any]) -> tuple[Predictor, int]:
-        dtype = compute_dtype(self.parameters, x_dtype)
-        packing = pack(self.architecture, dtype, Objective())
+    def _apply(self, task: compiled, X: Array, shape: tuple[int, ...], n_jobs: int | None) -> Array:
+        key = task, is_native(X), X.dtype
+        if key not in self._packed:
+            self._packed[key] = _Packed(self, task, compute_dtype(self.parameters, X))
+        packed = self._packed[key]
+        out = np.empty((len(X), *shape), packed.dtype)
+        if key[1]:
+            is_finite = packed.run(X, out, n_jobs)
+        else:
+            blocks = row_slices(len(X), X.shape[1] * out.itemsize)
+            is_finite = all(
+                packed.run(contiguous(X[rows], out.dtype), out[rows], n_jobs) for rows in blocks
+            )
+        if not is_finite:
+            refuse_non_finite(X, "X")
+            raise ValueError(f"X lies so far from the training data that {out.dtype} overflows.")
+        return out
+
+
+class _Packed:
+    """What one task keeps between calls with one kind of X, since a row takes microseconds."""
+
+    def __init__(self, network: Network, task: compiled, dtype: np.dtype[Any]) -> None:
+        packing, x, y = (
+            pack(network.architecture, dtype, Objective()),
+            network.x_scaling,
+            network.y_scaling,
+        )
         net, parameters = packing.net, aligned_zeros(packing.size, dtype)
-        parameters[packing.positions] = self.parameters
-        x, y = self.x_scaling, self.y_scaling
+        parameters[packing.positions] = network.parameters
         x_shift, x_factor, y_shift, y_scale = map(padded, (x.shift, 1 / x.scale, y.shift, y.scale))
         rows = net.group * packing.panel_lanes
         rows_per_task = rows * max(_MULTIPLICATIONS_PER_TASK // (rows * (net.cost + 256)), 1)
-        return Predictor(
+        self.dtype, self._task = dtype, task
+        self._launch: Any = None
+        self._predictor = Predictor(
             net, parameters, x_shift, x_factor, y_shift, y_scale, rows_per_task
-        ), 3 * rows * net.n_units + 16
+        )
+        self._scratch_shape = thread_count(None), 3 * rows * net.n_units + 16
+        self._idle_scratches: deque[Array] = deque()
 
-    def _apply(self, task: compiled, X: Array, shape: tuple[int, ...], n_jobs: int | None) -> Array:
-        if X.dtype not in self._predictors:
-            self._predictors[X.dtype] = self._predictor_for(X.dtype)
-        predictor, scratch_size = self._predictors[X.dtype]
-        dtype = predictor.parameters.dtype
-        out = np.empty((len(X), *shape), dtype)
-        n_threads = thread_count(n_jobs) if len(X) > predictor.rows_per_task else 1
-        scratches = aligned_zeros((n_threads, scratch_size), dtype)
-        if is_native(X):
-            parts: Any = [(X, out)]
-        else:
-            blocks = row_slices(len(X), X.shape[1] * dtype.itemsize)
-            parts = ((contiguous(X[rows], dtype), out[rows]) for rows in blocks)
-        for rows, results in parts:
-            n_tasks = -(-len(rows) // predictor.rows_per_task)
-            run_tasks(task, n_tasks, predictor, rows, results, scratches, n_jobs=n_jobs)
+    def run(self, X: Array, out: Array, n_jobs: int | None) -> bool:
+        """Whether all went finitely."""
+        try:
+            scratches = self._idle_scratches.pop()
+        except IndexError:  # Another thread may have it.
+            scratches = aligned_zeros(self._scratch_shape, self.dtype)
+        arguments = self._predictor, X, out, scratches
+        self._launch = self._launch or launcher(self._task, *arguments)
+        n_tasks = -(-len(X) // self._predictor.rows_per_task)
+        run_tasks(self._task, n_tasks, *arguments, n_jobs=n_jobs, launch=self._launch)
         if any(scratches[:, -1].tolist()):
-            refuse_non_finite(X, "X")
-            raise ValueError(f"X lies so far from the training data that {dtype} overflows.")
-        return out
+            return False
+        self._idle_scratches.append(scratches)
+        return True
 
 
 def to_standard(a: Architecture, raw: Weights, x_scaling: Scaling, y_scaling: Scaling) -> Array:
