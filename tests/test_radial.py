@@ -9,6 +9,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, log_sigma_slope
 from fastnets.reference import radial as twin
 from fastnets.runtime import compiled
+from fastnets.runtime.target import FEATURES
 from fastnets.simd import load, store, width, zeros
 
 each_kernel = pytest.mark.parametrize("kernel", RADIAL_FUNCTIONS)
@@ -99,8 +100,10 @@ def test_gaussian_keeps_its_digits_down_to_underflow(dtype):
     squared[-2:] = np.inf, np.nan
     tabulate(RADIAL_FUNCTIONS["gaussian"], squared, np.ones_like(squared), out)
     exponent = squared[:-2].astype(float) / 2
-    # Rounding the exponent's factor costs half an ulp for each unit of the exponent.
-    assert (abs(out[0, :-2] / np.exp(-exponent) - 1) < (4 + exponent / 2) * info.eps).all()
+    # Each rounding in the exponent costs half an ulp a unit: its factor, and an unfused product.
+    roundings = 1 if {"+fma", "+neon"} & FEATURES else 2
+    errors = abs(out[0, :-2] / np.exp(-exponent) - 1)
+    assert (errors < (4 + roundings * exponent / 2) * info.eps).all()
     assert_array_equal(out[0, [0, -2, -1]], [1, 0, np.nan])
 
 

@@ -166,11 +166,20 @@ def test_memory_of_both_solvers():
     X, y = sample(2500)
     direct, cg = (RegularizationNetwork(sigma=0.7, alpha=0.01, solver=s) for s in ("direct", "cg"))
     cg.fit(X[:9], y[:9])
-    direct.fit(X[:9], y[:9])
+    direct.fit(X, y)
     assert peak_bytes(lambda: direct.fit(X, y)) < 1.1 * 8 * 2500**2
     assert peak_bytes(lambda: cg.fit(X, y)) < 0.2 * 8 * 2500**2
     assert cg.n_iter_ < 15
     assert_allclose(cg.predict(Q), direct.predict(Q), atol=1e-6)
+
+
+def test_float32_factor_still_gives_float64_digits(rng):
+    (X, y), weights = sample(2500), rng.uniform(0.5, 2, 2500)
+    model = RegularizationNetwork(sigma=0.7, alpha=0.02).fit(X, y, weights)
+    assert peak_bytes(lambda: model.fit(X, y, weights)) < 0.6 * 8 * 2500**2
+    fitted = kernel_matrix(X, X, "gaussian", 0.7) @ model.dual_coef_ + model.intercept_
+    assert_allclose(fitted + 0.02 / weights * model.dual_coef_, y, rtol=0, atol=1e-11)
+    assert abs(model.dual_coef_.sum()) < 1e-10
 
 
 def test_tuning_on_a_sample():

@@ -8,11 +8,13 @@ that is positive definite for most kernels, so Cholesky serves at half the cost 
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import LinAlgWarning, blas, eigh, lapack, svd
+from numpy.typing import DTypeLike
+from scipy.linalg import LinAlgWarning, eigh, get_blas_funcs, get_lapack_funcs, lapack, svd
 
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
@@ -26,6 +28,7 @@ MISFIT_TOLERANCE = 1e-6
 JITTERS = tuple(10.0**power for power in range(-15, -4, 2))
 """Extra smoothing for an ill-conditioned system, as shares of the matrix's entries."""
 RANK_TOLERANCE = 1e-10
+_FEWEST_ROWS_FOR_FLOAT32, _WORST_CONDITION_FOR_FLOAT32 = 2500, 1e6
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -55,9 +58,9 @@ class KernelSystem:
     def centers(self) -> Centers:
         return pack_centers(self.radial, self.points, self.sigma, self.n_jobs)
 
-    def cross_matrix(self, queries: Array) -> Array:
+    def cross_matrix(self, queries: Array, dtype: DTypeLike = np.float64) -> Array:
         """sign · φ, from each query to each point."""
-        out = np.empty((len(queries), len(self.points)))
+        out = np.empty((len(queries), len(self.points)), dtype)
         fill_kernel_matrix(queries, self.centers, out, self.n_jobs)
         return out if self.sign > 0 else np.negative(out, out=out)
 
@@ -74,6 +77,12 @@ class KernelSystem:
     def solve(self, targets: Array) -> Solution:
         """The solution, or failing that the steadiest near one. Callers must check its misfit."""
         size = self.entry_size()
+        if self._suits_float32(size):
+            # The factor takes half the time, and refinement brings back all of float64's digits.
+            with suppress(np.linalg.LinAlgError):
+                solution = Solution(*self._refine(self.factorize(np.float32), targets, 1e-13, 12))
+                if solution.misfit < 1e-10:
+                    return solution
         attempts = [(self.is_definite, jitter) for jitter in (0.0, *JITTERS)]
         if self.is_definite:  # Rounding spoils the definiteness of flat kernels before their use.
             attempts.insert(1, (False, 0.0))
@@ -83,9 +92,10 @@ class KernelSystem:
                 self, smoothing=self.smoothing + jitter * size, is_definite=is_definite
             )
             try:
-                weights, coefficients, misfit = self._attempt(nearby.factorize(), targets)
+                found = self._refine(nearby.factorize(), targets, MISFIT_TOLERANCE / 100, 2)
             except np.linalg.LinAlgError:
                 continue
+            weights, coefficients, misfit = found
             # Huge weights can match the sites and still leave rounding noise all around them.
             noise = _EPSILON * size * float(np.linalg.norm(weights, axis=0).max())
             if (error := misfit + 100 * noise) < least_error:
@@ -96,12 +106,13 @@ class KernelSystem:
             raise np.linalg.LinAlgError("The kernel matrix is singular, even with some smoothing.")
         return best
 
-    def factorize(self) -> Solver:
+    def factorize(self, dtype: DTypeLike = np.float64) -> Solver:
         """A function from d to w."""
         scales = self._balance()
-        matrix, basis = self._projected(scales)
+        matrix, basis = self._projected(scales, dtype=dtype)
+        potrf, potrs = get_lapack_funcs(("potrf", "potrs"), dtype=dtype)
         if self.is_definite:
-            factor, status = lapack.dpotrf(matrix, lower=1, clean=0, overwrite_a=1)
+            factor, status = potrf(matrix, lower=1, clean=0, overwrite_a=1)
         else:
             work = int(lapack.dsytrf_lwork(len(matrix), lower=1)[0])
             factor, pivots, status = lapack.dsytrf(matrix, lower=1, lwork=work, overwrite_a=1)
@@ -111,7 +122,7 @@ class KernelSystem:
         def solve(targets: Array) -> Array:
             right = _reject(basis, scales * targets)
             if self.is_definite:
-                return scales * _reject(basis, lapack.dpotrs(factor, right, lower=1)[0])
+                return scales * _reject(basis, potrs(factor, right, lower=1)[0])
             return scales * _reject(basis, lapack.dsytrs(factor, pivots, right, lower=1)[0])
 
         return solve
@@ -137,15 +148,24 @@ class KernelSystem:
         noises = _EPSILON * self.entry_size() * np.sqrt(squares * np.mean(roots**2))
         return replace(path, alphas=path.alphas[noises <= max(MISFIT_TOLERANCE / 100, noises[-1])])
 
-    def _attempt(self, solve: Solver, targets: Array) -> tuple[Array, Array, float]:
-        """w, c and their misfit, after one step of refinement if they need it."""
+    def _suits_float32(self, size: float) -> bool:
+        n, least, most = len(self.points), self.smoothing.min(), self.smoothing.max()
+        is_large = self.is_definite and n >= _FEWEST_ROWS_FOR_FLOAT32
+        is_in_range = min(size, 1 / max(size, most)) > 1e-10
+        return is_large and is_in_range and n * size < _WORST_CONDITION_FOR_FLOAT32 * least
+
+    def _refine(
+        self, solve: Solver, targets: Array, goal: float, most_steps: int
+    ) -> tuple[Array, Array, float]:
+        """w, c and their misfit. Solves again for what is missed, while that helps."""
         scales, weights, residuals = self._balance(), np.zeros_like(targets), targets
-        fit_terms = np.linalg.pinv(scales * self.terms, RANK_TOLERANCE) * scales.T
-        for _ in range(2):
+        fit_terms, misfit = np.linalg.pinv(scales * self.terms, RANK_TOLERANCE) * scales.T, np.inf
+        for _ in range(most_steps):
             weights += solve(residuals)
             rest = targets - self.multiply(weights)
             residuals = rest - self.terms @ (coefficients := fit_terms @ rest)
-            if (misfit := float(abs(residuals).max())) < MISFIT_TOLERANCE / 100:
+            before, misfit = misfit, float(abs(residuals).max())
+            if not goal < misfit < before / 4:
                 break
         return weights, coefficients, misfit
 
@@ -154,9 +174,13 @@ class KernelSystem:
         diagonal = self.entry_size() + self.smoothing[:, None]
         return np.sqrt(diagonal.min() / diagonal)
 
-    def _projected(self, scales: Array, eigenvalue: float | None = None) -> tuple[Array, Array]:
+    def _projected(
+        self, scales: Array, eigenvalue: float | None = None, dtype: DTypeLike = np.float64
+    ) -> tuple[Array, Array]:
         """The lower triangle of ΠAΠ + eigenvalue · QQᵀ, and Q, which spans P. Π is I − QQᵀ."""
-        matrix = self.cross_matrix(self.points).T  # LAPACK works in place on Fortran's order.
+        matrix = self.cross_matrix(self.points, dtype).T  # LAPACK works in place on this order.
+        if dtype == np.float32:  # Products of tiny entries would be denormal, and very slow.
+            matrix += 1e-10 * self.entry_size()
         matrix[np.diag_indices_from(matrix)] += self.smoothing
         if (scales != 1).any():
             matrix *= scales
@@ -165,9 +189,10 @@ class KernelSystem:
         if basis.size:
             if eigenvalue is None:
                 eigenvalue = self.entry_size() + self.smoothing.min()
-            image = blas.dgemm(1.0, matrix, basis)
+            gemm, syr2k = get_blas_funcs(("gemm", "syr2k"), dtype=dtype)
+            image = gemm(1.0, matrix, basis)
             image -= basis @ (basis.T @ image + eigenvalue * np.eye(basis.shape[1])) / 2
-            matrix = blas.dsyr2k(-1.0, basis, image, 1.0, matrix, lower=1, overwrite_c=1)
+            matrix = syr2k(-1.0, basis, image, 1.0, matrix, lower=1, overwrite_c=1)
         return matrix, basis
 
 
