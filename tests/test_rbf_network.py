@@ -1,6 +1,8 @@
 """RBF networks as their users see them."""
 
+import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -122,6 +124,13 @@ def test_five_and_five_epochs_are_ten(data, solver):
     whole = network(solver, max_iter=10, tol=None).fit(*data)
     for name in ("coef_", "centers_", "sigmas_", "loss_curve_"):
         assert_array_equal(getattr(resumed, name), getattr(whole, name))
+
+
+def test_a_used_model_can_be_copied_and_shared_between_threads(data):
+    X, model = data[0], network("direct").fit(*data)
+    with ThreadPoolExecutor(8) as pool:
+        by_row = np.concatenate(list(pool.map(model.predict, X[:, None])))
+    assert_array_equal(by_row, copy.deepcopy(model).predict(X))
 
 
 def test_warm_starts_pass_between_solvers(data):

@@ -4,6 +4,7 @@ A row of the packed state holds the weights, the centres and the shapes, each in
 ``[panel, number, unit]``, and then the biases. Scratch tables are ``[panel, row, unit]``.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from fastnets.kernels.rbf_shapes import Shape, Units, panel_row, weighted_sums
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_ROWS,
+    Panel,
     aligned_zeros,
     fma,
     lane_sum,
     lanewise,
     load,
+    load_rows,
     load_tile,
     panel_width,
     register_tile,
@@ -100,21 +103,24 @@ def measure(shape: Shape, units: Units, X: Array, squared: Array) -> None:
 
 @compiled
 def combine(
-    layout: Layout, state: Array, values: Array, panel_stride: int, spare: Array, outputs: Array
+    layout: Layout, state: Array, values: Panel, first: int, stop: int, spare: Array, outputs: Array
 ) -> None:
-    """The outputs, flat and row by row, from the units' values. ``spare`` holds a tile."""
+    """What some panels add to the outputs, flat and row by row. The first panel brings the biases.
+
+    ``values.step`` leads from one panel's table to the next, and ``spare`` holds a tile.
+    """
     like = register_tile(state)
     step, n_outputs, n_rows = width(like), layout.n_outputs, len(outputs) // layout.n_outputs
     for row in range(0, n_rows, TILE_ROWS):
         for output in range(n_outputs):
             total = like
-            for panel in range(layout.n_panels):
-                at = panel * panel_stride + row * step
+            for panel in range(first, stop):
+                at = values.offset + panel * values.step + row * step
                 weights = load(state, (panel * n_outputs + output) * step, like)
-                total = fma(load_tile(values, at, step, like, TILE_ROWS, step), weights, total)
+                total = fma(load_rows(values.array, at, step, like, TILE_ROWS), weights, total)
                 keep_rolled()
             store_tile(spare, 0, step, total, TILE_ROWS, step)
-            bias = state[0, layout.biases_at + output]
+            bias = state[0, layout.biases_at + output] if first == 0 else state.dtype.type(0)
             for i in range(min(TILE_ROWS, n_rows - row)):
                 outputs[(row + i) * n_outputs + output] = (
                     lane_sum(load(spare, i * step, like)) + bias
@@ -195,14 +201,25 @@ def _fill_rows(
             )
 
 
-def predict(network: Network, state: Array, X: Array, n_jobs: int | None) -> Array:
-    rows = _rows_per_task(network.layout)
-    n_tasks, outputs = -(-len(X) // rows), np.empty((len(X), network.layout.n_outputs), X.dtype)
-    scratch = _scratch(network.layout, X, n_tasks, n_jobs)
-    run_tasks(
-        _predict_rows, n_tasks, network, state, X, rows, scratch, outputs.ravel(), n_jobs=n_jobs
-    )
-    return outputs
+class Predictor:
+    def __init__(self, network: Network, state: Array) -> None:
+        self._network, self._state = network, state
+        self._run_block: Callable[..., None] | None = None
+
+    def __call__(self, X: Array, n_jobs: int | None) -> Array:
+        layout = self._network.layout
+        outputs = np.empty((len(X), layout.n_outputs), X.dtype)
+        if len(X) <= TILE_ROWS:  # Starting a task would cost more than the work.
+            scratch = np.zeros((layout.n_panels + 1, TILE_ROWS * panel_width(X.dtype)), X.dtype)
+            block = self._network, self._state, X, scratch, outputs.ravel()
+            self._run_block = self._run_block or _predict_block.specialize(*block)
+            self._run_block(*block)
+            return outputs
+        rows = _rows_per_task(layout)
+        n_tasks = -(-len(X) // rows)
+        job = self._network, self._state, X, rows, _scratch(layout, X, n_tasks, n_jobs)
+        run_tasks(_predict_rows, n_tasks, *job, outputs.ravel(), n_jobs=n_jobs)
+        return outputs
 
 
 @compiled
@@ -230,7 +247,8 @@ def _predict_block(
     for panel in range(layout.n_panels):
         units = units_of(layout, state, panel)
         _activate(radial.value, shape, units, X, spare, values, panel * len(spare), step)
-    combine(layout, state, values, len(spare), spare, outputs[: len(X) * layout.n_outputs])
+    tables, outputs = Panel(values, 0, len(spare)), outputs[: len(X) * layout.n_outputs]
+    combine(layout, state, tables, 0, layout.n_panels, spare, outputs)
 
 
 def weight_gradient(

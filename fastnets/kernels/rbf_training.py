@@ -22,7 +22,6 @@ from fastnets.kernels.optimizer import (
 )
 from fastnets.kernels.radial import log_sigma_slope
 from fastnets.kernels.rbf_network import (
-    BLOCK_ROWS,
     Layout,
     Network,
     combine,
@@ -42,6 +41,7 @@ from fastnets.kernels.training import Plan, Slab, planned_step, run_batches
 from fastnets.runtime import Array, Team, compiled, inlined, spread
 from fastnets.simd import (
     TILE_ROWS,
+    Panel,
     Tile,
     fma,
     lane_numbers,
@@ -55,7 +55,7 @@ from fastnets.simd import (
 )
 from fastnets.simd.microkernel import keep_rolled
 
-_SLAB_ROWS = 11 * BLOCK_ROWS
+_SLAB_ROWS, _MOST_PANELS_PER_GROUP = 44 * TILE_ROWS, 8
 _SQUARED, _VALUES, _SLOPES, _TABLES_PER_PANEL = range(4)
 
 
@@ -71,11 +71,17 @@ class Rates(NamedTuple):
 class Trainable(NamedTuple):
     network: Network
     rates: Rates
+    panels_per_group: int
+
+
+def panels_per_group(layout: Layout) -> int:
+    return min(-(-layout.n_panels // 2), _MOST_PANELS_PER_GROUP)
 
 
 def scratch_size(layout: Layout, dtype: np.dtype) -> int:
-    n_tables = _TABLES_PER_PANEL * layout.n_panels + 1
-    return _SLAB_ROWS * (n_tables * panel_width(dtype) + layout.size - layout.biases_at)
+    lanes, n_groups = panel_width(dtype), -(-layout.n_panels // panels_per_group(layout))
+    per_group = lanes + layout.size - layout.biases_at
+    return _SLAB_ROWS * (_TABLES_PER_PANEL * layout.n_panels * lanes + n_groups * per_group)
 
 
 class _Pass(NamedTuple):
@@ -84,17 +90,31 @@ class _Pass(NamedTuple):
     model: Trainable
     state: Array
     scratch: Array
-    """Three tables ``[row, unit]`` for each panel, and then a spare one."""
-    table_size: int
+    """Three tables ``[row, unit]`` for each panel; then each group's spare table and outputs."""
+    n_rows: int
+    """Of a table."""
     X: Array
-    errors: Array
     slab: Slab
 
 
 @inlined
-def _table(work: _Pass, panel: int, which: int, row: int) -> int:
-    """Where a row of a table starts in the scratch memory."""
-    return (panel * _TABLES_PER_PANEL + which) * work.table_size + row * width(panel_row(work.X))
+def _table(work: _Pass, panel: int, which: int) -> int:
+    return (panel * _TABLES_PER_PANEL + which) * work.n_rows * width(panel_row(work.X))
+
+
+@inlined
+def _group_tables(work: _Pass, group: int) -> tuple[int, int]:
+    """Where a group's spare table and its outputs start."""
+    layout, spare_size = work.model.network.layout, _table(work, 0, 1)
+    size = spare_size + work.n_rows * (layout.size - layout.biases_at)
+    start = _table(work, layout.n_panels, 0) + group * size
+    return start, start + spare_size
+
+
+@inlined
+def _panels_of(work: _Pass, group: int) -> tuple[int, int]:
+    size = work.model.panels_per_group
+    return group * size, min((group + 1) * size, work.model.network.layout.n_panels)
 
 
 @compiled
@@ -112,18 +132,22 @@ def train_batches(
 
 @compiled
 def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
-    """Threads share the rows on the way forward and the units on the way back, so none sums."""
+    """A task has the same group of units on both ways, so only outputs pass between threads."""
     team, model, state, scratch = context
     layout, start, stop = model.network.layout, slab.start, slab.stop
-    table_size = -(-(stop - start) // TILE_ROWS) * TILE_ROWS * width(panel_row(state))
-    errors_at = (_TABLES_PER_PANEL * layout.n_panels + 1) * table_size
-    errors = scratch[errors_at : errors_at + (stop - start) * layout.n_outputs]
-    work = _Pass(model, state, scratch, table_size, chunk.X[start:stop], errors, slab)
+    n_rows, n_groups = stop - start, -(-layout.n_panels // model.panels_per_group)
+    table_rows = -(-n_rows // TILE_ROWS) * TILE_ROWS
+    work = _Pass(model, state, scratch, table_rows, chunk.X[start:stop], slab)
 
-    spread(team, _forward, -(-(stop - start) // BLOCK_ROWS), (work,))
+    spread(team, _forward, n_groups, (work,))
+    errors = scratch[_group_tables(work, 0)[1] :][: n_rows * layout.n_outputs]
+    for group in range(1, n_groups):
+        outputs = scratch[_group_tables(work, group)[1] :]
+        for i in range(len(errors)):
+            errors[i] += outputs[i]
     loss = weigh_errors(errors, chunk.y[start:stop], chunk.weights[start:stop], slab.share)
     if slab.step.kind != MEASURE:
-        spread(team, _backward, layout.n_panels, (work,))
+        spread(team, _backward, n_groups, (work, errors))
         _open(slab, state, layout.biases_at, layout.size)
         for output in range(layout.n_outputs):
             total = 0.0
@@ -149,31 +173,26 @@ def _close(slab: Slab, rate: float, decay: float, state: Array, start: int, stop
 
 
 @compiled
-def _forward(task: int, thread: int, work: _Pass) -> None:
-    (radial, shape, layout), row = work.model.network, task * BLOCK_ROWS
-    X = work.X[row : row + BLOCK_ROWS]
-    for panel in range(layout.n_panels):
+def _forward(group: int, thread: int, work: _Pass) -> None:
+    (radial, shape, layout), scratch = work.model.network, work.scratch
+    first, stop = _panels_of(work, group)
+    for panel in range(first, stop):
         units, squared = (
             units_of(layout, work.state, panel),
-            work.scratch[_table(work, panel, _SQUARED, row) :],
+            scratch[_table(work, panel, _SQUARED) :],
         )
-        values, slopes = (
-            work.scratch[_table(work, panel, _VALUES, row) :],
-            work.scratch[_table(work, panel, _SLOPES, row) :],
-        )
-        measure(shape, units, X, squared)
+        values_at, slopes_at = _table(work, panel, _VALUES), _table(work, panel, _SLOPES)
+        measure(shape, units, work.X, squared)
         sigma = shape.sigma(units)
-        for i in range(len(X)):
-            r2 = load(squared, i * width(sigma), sigma)
-            store(values, i * width(sigma), radial.value(r2, sigma))
-            store(slopes, i * width(sigma), radial.slope(r2, sigma))
+        for at in range(0, len(work.X) * width(sigma), width(sigma)):
+            r2 = load(squared, at, sigma)
+            store(scratch, values_at + at, radial.value(r2, sigma))
+            store(scratch, slopes_at + at, radial.slope(r2, sigma))
             keep_rolled()
-    outputs = work.errors[row * layout.n_outputs : (row + len(X)) * layout.n_outputs]
-    values, spare = (
-        work.scratch[_table(work, 0, _VALUES, row) :],
-        work.scratch[_table(work, layout.n_panels, 0, row) :],
-    )
-    combine(layout, work.state, values, _TABLES_PER_PANEL * work.table_size, spare, outputs)
+    spare_at, outputs_at = _group_tables(work, group)
+    values = Panel(scratch, _table(work, 0, _VALUES), _table(work, 1, 0))
+    outputs = scratch[outputs_at : outputs_at + len(work.X) * layout.n_outputs]
+    combine(layout, work.state, values, first, stop, scratch[spare_at:], outputs)
 
 
 @inlined
@@ -189,21 +208,26 @@ def _signal(units: Units, errors: Array, at: int, n_outputs: int) -> Tile:
 
 
 @compiled
-def _backward(panel: int, thread: int, work: _Pass) -> None:
-    (radial, shape, layout), rates = work.model
+def _backward(group: int, thread: int, work: _Pass, errors: Array) -> None:
+    first, stop = _panels_of(work, group)
+    for panel in range(first, stop):
+        _train_panel(panel, work, errors)
+
+
+@inlined
+def _train_panel(panel: int, work: _Pass, errors: Array) -> None:
+    (radial, shape, layout), rates, _ = work.model
     state, slab, n_rows, n_outputs = work.state, work.slab, len(work.X), layout.n_outputs
     units, after = units_of(layout, state, panel), units_of(layout, state, panel + 1)
     _open(slab, state, units.weights_at, after.weights_at)
     _open(slab, state, units.centers_at, after.centers_at)
     _open(slab, state, units.shapes_at, after.shapes_at)
 
-    squared, values = (
-        work.scratch[_table(work, panel, _SQUARED, 0) :],
-        work.scratch[_table(work, panel, _VALUES, 0) :],
-    )
-    pulls, widening = work.scratch[_table(work, panel, _SLOPES, 0) :], panel_row(state)
+    squared = work.scratch[_table(work, panel, _SQUARED) :]
+    values = work.scratch[_table(work, panel, _VALUES) :]
+    pulls, widening = work.scratch[_table(work, panel, _SLOPES) :], panel_row(state)
     for i in range(n_rows):
-        at, signal = i * width(widening), _signal(units, work.errors, i * n_outputs, n_outputs)
+        at, signal = i * width(widening), _signal(units, errors, i * n_outputs, n_outputs)
         r2, value, slope = (
             load(squared, at, signal),
             load(values, at, signal),
@@ -214,9 +238,7 @@ def _backward(panel: int, thread: int, work: _Pass) -> None:
         keep_rolled()
     shape.pull_back(units, work.X, pulls, widening, squared)
     for output in range(0, n_outputs, TILE_ROWS):
-        gradient = only_real(
-            units, weighted_sums(work.errors, n_rows, n_outputs, output, values), 0.0
-        )
+        gradient = only_real(units, weighted_sums(errors, n_rows, n_outputs, output, values), 0.0)
         add_gradient(
             state, units.weights_at + output * width(gradient), gradient, n_outputs - output
         )
@@ -237,7 +259,7 @@ def train_samples(
     plan: Plan,
 ) -> float:
     """The per-sample rule for round units. A centre that has just moved meets the next row."""
-    (radial, shape, layout), rates = model
+    (radial, shape, layout), rates, _ = model
     like, vector, X, k, loss = panel_row(state), zeros(state), chunk.X, layout.n_outputs, 0.0
     lanes, size = width(like), layout.n_panels * width(like)
     squared, values, slopes = scratch, scratch[size:], scratch[2 * size :]

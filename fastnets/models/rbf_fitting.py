@@ -255,7 +255,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         layout, places = network.layout, positions(network.layout, dtype)
         is_per_sample = batch_size == 1 and layer.covariance == "spherical"
         return Learner(
-            rbf_training.Trainable(network, rates),
+            rbf_training.Trainable(network, rates, rbf_training.panels_per_group(layout)),
             rbf_training.train_batches,
             rbf_training.train_samples if is_per_sample else None,
             places,

@@ -100,15 +100,13 @@ class PackedNetwork:
         self.state = aligned_zeros((1, layout.size), dtype)
         with np.errstate(over="ignore"):
             self.state[0, kernels.positions(layout, dtype)] = layer.flat(output)
+        self.predict = kernels.Predictor(self.network, self.state)
 
     def design(self, X: Array, n_jobs: int | None, out: Array | None = None) -> Array:
         """The units' values, in the first columns of ``out``."""
         out = np.empty((len(X), len(self.layer)), X.dtype) if out is None else out
         kernels.fill_design(self.network.radial.value, self.network, self.state, X, out, n_jobs)
         return out
-
-    def predict(self, X: Array, n_jobs: int | None) -> Array:
-        return kernels.predict(self.network, self.state, X, n_jobs)
 
     def output_gradient(self, chunk: Chunk, n_jobs: int | None) -> Array:
         """The gradient in ``output`` of the chunk's weighted sum of ½‖z − y‖²."""
