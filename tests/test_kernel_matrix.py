@@ -157,6 +157,12 @@ def test_dtypes_and_layouts(rng):
         assert kernel_matvec(given_X, None, np.ones(20, "f4")).dtype == kind
 
 
+@pytest.mark.parametrize("n", [1, 3])
+def test_few_rows_against_many(rng, n):
+    X, Y = rng.random((n, 20)), rng.random((1500, 20))
+    assert_rounding_apart(kernel_matrix(X, Y), twin.kernel_matrix(X, Y), float)
+
+
 def test_out(rng, dtype, tmp_path):
     X, Y = rng.random((50, 3)), rng.random((33, 3))
     mapped = np.lib.format.open_memmap(tmp_path / "K.npy", "w+", dtype, (50, 33))

@@ -67,7 +67,7 @@ class Tuner:
         rows, sites = self._order[: len(neighbors)], problem.sites()
         extras = np.zeros(1)
         if self._smooths:
-            size = problem.on(neighbors[0]).system(1).entry_size()
+            size = problem.on(neighbors[0]).system(1).entry_size
             extras = size * np.geomspace(_LEAST_SMOOTHING, 1e3, 31)
         outcomes = []
         for extra in extras:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -210,14 +210,16 @@ class _Pairs:
         for rows in row_slices(len(points), 8 * (points.shape[1] + n_results)):
             yield rows, self._placed(points[rows], precision)
 
-    def _centers(self, precision: Any) -> Centers:
-        return pack_centers(self.radial, self._placed(self.Y, precision), self.sigma, self.n_jobs)
+    def _centers(self, points: Array, precision: Any) -> Centers:
+        return pack_centers(self.radial, self._placed(points, precision), self.sigma, self.n_jobs)
 
     def fill(self, out: Array) -> None:
-        precision = np.promote_types(self._precision, out.dtype)
-        centers = self._centers(precision)
+        X, Y, precision = self.X, self.Y, np.promote_types(self._precision, out.dtype)
+        if 4 * len(X) < min(X.shape[1], len(Y) / 100):  # Packing Y would cost more than the table.
+            X, Y, out = Y, X, out.T
+        centers = self._centers(Y, precision)
         is_direct = out.flags.carray and self._factor == 1 and not self._may_overflow
-        for rows, block in self._blocks(self.X, precision, 0 if is_direct else len(self.Y)):
+        for rows, block in self._blocks(X, precision, 0 if is_direct else len(Y)):
             values = out[rows] if is_direct else np.empty(out[rows].shape, precision)
             fill_kernel_matrix(block, centers, values, self.n_jobs)
             if not is_direct:
@@ -225,7 +227,7 @@ class _Pairs:
 
     def multiplier(self) -> Callable[[ArrayLike], Array]:
         """The product with weights, as a function that packs the centres only once."""
-        centers = cache(self._centers)
+        centers = cache(partial(self._centers, self.Y))
 
         def multiply(given: ArrayLike) -> Array:
             if np.iscomplexobj(given):

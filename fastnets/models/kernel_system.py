@@ -54,6 +54,11 @@ class KernelSystem:
     """Whether sign · G is positive definite in theory, once P is projected out."""
     n_jobs: int | None
 
+    @property
+    def _threads(self) -> int | None:
+        """On a small system, our threads would only spin against those of BLAS."""
+        return self.n_jobs if self.points.size * len(self.points) > 2**21 else 1
+
     @cached_property
     def centers(self) -> Centers:
         return pack_centers(self.radial, self.points, self.sigma, self.n_jobs)
@@ -61,13 +66,14 @@ class KernelSystem:
     def cross_matrix(self, queries: Array, dtype: DTypeLike = np.float64) -> Array:
         """sign · φ, from each query to each point."""
         out = np.empty((len(queries), len(self.points)), dtype)
-        fill_kernel_matrix(queries, self.centers, out, self.n_jobs)
+        fill_kernel_matrix(queries, self.centers, out, self._threads)
         return out if self.sign > 0 else np.negative(out, out=out)
 
     def multiply(self, weights: Array) -> Array:
-        products = Expansion(self.centers, weights).values(self.points, self.n_jobs)
+        products = Expansion(self.centers, weights).values(self.points, self._threads)
         return self.sign * products + self.smoothing[:, None] * weights
 
+    @cached_property
     def entry_size(self) -> float:
         size = float(abs(self.cross_matrix(self.points[:1])).max())
         if not (size < 1e300 and 1e-150 < self.sigma < 1e150):
@@ -76,7 +82,7 @@ class KernelSystem:
 
     def solve(self, targets: Array) -> Solution:
         """The solution, or failing that the steadiest near one. Callers must check its misfit."""
-        size = self.entry_size()
+        size = self.entry_size
         if self._suits_float32(size):
             # The factor takes half the time, and refinement brings back all of float64's digits.
             with suppress(np.linalg.LinAlgError):
@@ -88,9 +94,9 @@ class KernelSystem:
             attempts.insert(1, (False, 0.0))
         best, least_error = None, np.inf
         for is_definite, jitter in attempts:
-            nearby = replace(
-                self, smoothing=self.smoothing + jitter * size, is_definite=is_definite
-            )
+            nearby, smoothing = self, self.smoothing + jitter * size
+            if jitter or is_definite != self.is_definite:
+                nearby = replace(self, smoothing=smoothing, is_definite=is_definite)
             try:
                 found = self._refine(nearby.factorize(), targets, MISFIT_TOLERANCE / 100, 2)
             except np.linalg.LinAlgError:
@@ -130,7 +136,7 @@ class KernelSystem:
     def ridge_path(self, roots: Array, targets: Array, smallest: float) -> tuple[RidgePath, Array]:
         """The path over further smoothing, and its U. ``roots`` are those of the rows' weights."""
         # P's own directions get an eigenvalue below all others, and so are easily dropped.
-        lowest = -(self.entry_size() * 4 * (roots**2).sum() + self.smoothing.max())
+        lowest = -(self.entry_size * 4 * (roots**2).sum() + self.smoothing.max())
         matrix, basis = self._projected(roots, lowest)
         values, vectors = eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
         values, vectors = values[basis.shape[1] :], vectors[:, basis.shape[1] :]
@@ -145,7 +151,7 @@ class KernelSystem:
         squares = (path.projections**2).mean(axis=1) @ (
             path.eigenvalues[:, None] + path.alphas
         ) ** -2
-        noises = _EPSILON * self.entry_size() * np.sqrt(squares * np.mean(roots**2))
+        noises = _EPSILON * self.entry_size * np.sqrt(squares * np.mean(roots**2))
         return replace(path, alphas=path.alphas[noises <= max(MISFIT_TOLERANCE / 100, noises[-1])])
 
     def _suits_float32(self, size: float) -> bool:
@@ -171,7 +177,7 @@ class KernelSystem:
 
     def _balance(self) -> Array:
         """Row scales that keep one point's heavy smoothing from drowning the other points."""
-        diagonal = self.entry_size() + self.smoothing[:, None]
+        diagonal = self.entry_size + self.smoothing[:, None]
         return np.sqrt(diagonal.min() / diagonal)
 
     def _projected(
@@ -180,7 +186,7 @@ class KernelSystem:
         """The lower triangle of ΠAΠ + eigenvalue · QQᵀ, and Q, which spans P. Π is I − QQᵀ."""
         matrix = self.cross_matrix(self.points, dtype).T  # LAPACK works in place on this order.
         if dtype == np.float32:  # Products of tiny entries would be denormal, and very slow.
-            matrix += 1e-10 * self.entry_size()
+            matrix += 1e-10 * self.entry_size
         matrix[np.diag_indices_from(matrix)] += self.smoothing
         if (scales != 1).any():
             matrix *= scales
@@ -188,7 +194,7 @@ class KernelSystem:
         basis = orthonormal_basis(scales * self.terms)
         if basis.size:
             if eigenvalue is None:
-                eigenvalue = self.entry_size() + self.smoothing.min()
+                eigenvalue = self.entry_size + self.smoothing.min()
             gemm, syr2k = get_blas_funcs(("gemm", "syr2k"), dtype=dtype)
             image = gemm(1.0, matrix, basis)
             image -= basis @ (basis.T @ image + eigenvalue * np.eye(basis.shape[1])) / 2

@@ -35,7 +35,7 @@ class NystroemSolver:
 
 
 def _preconditioner(system: KernelSystem) -> Operator:
-    (n, _), size, n_jobs = system.points.shape, system.entry_size(), system.n_jobs
+    (n, _), size, n_jobs = system.points.shape, system.entry_size, system.n_jobs
     precisions = 1 / system.smoothing[:, None]
     precisions *= min(1, 1 / (_FAINTEST * size * precisions.sum()))
     # More landmarks than this would cost more to set up than they save in steps.

@@ -313,7 +313,7 @@ class RegularizationNetwork(Regressor):
         full = self._system()
         if not full.is_definite:
             raise ValueError("return_std needs a positive definite kernel, such as 'gaussian'.")
-        smoothing = np.maximum(full.smoothing, 1e-14 * len(full.points) * full.entry_size())
+        smoothing = np.maximum(full.smoothing, 1e-14 * len(full.points) * full.entry_size)
         system = replace(full, terms=full.terms[:, :0], smoothing=smoothing)
         is_direct = self.solver_ == "direct"
         solve = (
@@ -333,7 +333,7 @@ class RegularizationNetwork(Regressor):
         with blas_threads(self.n_jobs):
             system, solve, level = self._posterior
             columns = system.cross_matrix(points).T
-            variances = system.entry_size() - np.vecdot(columns.T, solve(columns).T)
+            variances = system.entry_size - np.vecdot(columns.T, solve(columns).T)
             if self._has_intercept:
                 variances += (1 - level[:, 0] @ columns) ** 2 / level.sum()
         return np.sqrt(np.maximum(variances, 0))[:, None] * self.signal_std_
