@@ -26,7 +26,8 @@ def data(rng):
 
 def listed(order):
     rows = np.empty(order.n_held if order.is_held else order.n_rows - order.n_held, np.intp)
-    list_rows(order, 0, rows)
+    for first in range(0, len(rows), 3001):
+        list_rows(order, first, rows[first : first + 3001])
     return rows
 
 
@@ -34,7 +35,7 @@ def listed(order):
     n=st.integers(2, 50_000),
     fraction=st.floats(0, 0.99),
     shuffle=st.integers(-1, 3),
-    run=st.sampled_from([1, 2, 16]),
+    run=st.sampled_from([1, 3, 16]),
 )
 def test_split_and_shuffle_visit_each_row_once(n, fraction, shuffle, run):
     order = Order(n, int(fraction * n), False, n, shuffle, run)

@@ -1,7 +1,7 @@
 """Serves training rows in chunks: split, shuffled and standardised, with no memory for each row.
 
-The split cuts the rows into ``n_held`` even parts, and holds one random row out of each. The shuffle
-is a Feistel network on a grid just larger than the number of rows, so it is a permutation.
+The split cuts the rows into ``n_held`` even parts, and holds one random row out of each. The
+shuffle is a Feistel network on a grid just larger than the number of rows: a permutation.
 
 Short rows of a large table are too slow to fetch one by one. There the shuffle moves ``run`` rows
 together, and deals the runs of a window out in turn, so that successive rows are still unrelated.
@@ -14,9 +14,8 @@ import numpy as np
 
 from fastnets.kernels.randomness import below, mix
 from fastnets.runtime import Array, compiled, inlined
-from fastnets.simd import Tile, load, prefetch, store, width, zeros
+from fastnets.simd import Tile, load, one_lane, prefetch, store, width, zeros
 
-ROWS_PER_TASK = 256
 _RUNS_PER_WINDOW = 512
 _PREFETCH_ROWS, _PREFETCH_LINES, _CACHE_LINE = 12, 8, 64
 
@@ -31,7 +30,6 @@ class Order(NamedTuple):
     shuffle: int = -1
     """Numbers the permutation. A negative number keeps the rows in order."""
     run: int = 1
-    """A power of two."""
 
 
 class Source(NamedTuple):
@@ -57,20 +55,11 @@ def list_rows(order: Order, first: int, rows: Array) -> None:
     """Fills ``rows`` with the rows at consecutive positions."""
     n_kept = order.n_rows - order.n_held
     count = order.n_held if order.is_held else n_kept
-    key, n_runs = mix(order.seed, order.shuffle), -(-count // order.run)
-    height = int(math.sqrt(n_runs)) + 1
-    breadth = n_runs // height + 1
-    for i in range(len(rows)):
-        row = first + i
-        while order.shuffle >= 0:  # Whatever lands past the end is sent on again.
-            cell, within = _deal(row, order.run, n_runs)
-            cell = _permute(cell, height, breadth, key)
-            while cell >= n_runs:
-                cell = _permute(cell, height, breadth, key)
-            row = cell * order.run + within
-            if row < count:
-                break
-        rows[i] = row
+    if order.shuffle < 0:
+        for i in range(len(rows)):
+            rows[i] = first + i
+    else:
+        _shuffle(mix(order.seed, order.shuffle), count, order.run, first, rows)
     if order.n_held:
         for i in range(len(rows)):
             part = rows[i] if order.is_held else ((rows[i] + 1) * order.n_held - 1) // n_kept
@@ -83,13 +72,27 @@ def list_rows(order: Order, first: int, rows: Array) -> None:
 
 
 @inlined
-def _deal(position: int, run: int, n_runs: int) -> tuple[int, int]:
-    """Which run a position takes from, and which row of it."""
-    if run == 1:
-        return position, 0
-    first = position // (run * _RUNS_PER_WINDOW) * _RUNS_PER_WINDOW
-    turn, hand = divmod(position - first * run, min(_RUNS_PER_WINDOW, n_runs - first))
-    return first + hand, (turn + hand) & (run - 1)
+def _shuffle(key: int, count: int, run: int, first: int, rows: Array) -> None:
+    n_runs, window = count // run, run * _RUNS_PER_WINDOW
+    height = int(math.sqrt(n_runs)) + 1
+    breadth = n_runs // height + 1
+    spin = abs(key >> 1) % count  # Gives each pass other runs, and other rows left over.
+    for i in range(len(rows)):
+        position = first + i
+        if position < n_runs * run:
+            earlier = position // window * _RUNS_PER_WINDOW if run > 1 else position
+            n_hands = min(_RUNS_PER_WINDOW, n_runs - earlier)
+            if i >= n_hands and position - n_hands >= earlier * run:
+                position = rows[i - n_hands] + 1  # The same run, one turn on.
+            else:
+                turn, hand = divmod(position - earlier * run, n_hands) if run > 1 else (0, 0)
+                cell = _permute(earlier + hand, height, breadth, key)
+                while cell >= n_runs:  # A cell past the last run hands on to another.
+                    cell = _permute(cell, height, breadth, key)
+                position = cell * run + turn + spin
+        else:
+            position += spin
+        rows[i] = position - count * (position >= count)
 
 
 @inlined
@@ -116,10 +119,11 @@ def fill_chunk(
     weights: Source,
     rows: Array,
     chunk: Chunk,
+    rows_per_task: int,
 ) -> None:
     """Unless they are empty, ``labels`` pick each row's targets, and ``weights`` its weight."""
-    start = task * ROWS_PER_TASK
-    rows = rows[start : start + ROWS_PER_TASK]
+    start = task * rows_per_task
+    rows = rows[start : start + rows_per_task]
     list_rows(order, first + start, rows)
     _copy_rows(X, rows, chunk.X, start)
     for i in range(len(rows)):
@@ -133,12 +137,15 @@ def fill_chunk(
 def _copy_rows(source: Source, rows: Array, out: Array, start: int) -> None:
     d, line = out.shape[1], _CACHE_LINE // source.values.itemsize
     reach = min(d - 1, _PREFETCH_LINES * line)
-    like = zeros(np.float64)
+    like, single = zeros(np.float64), one_lane(np.float64)
     for i in range(len(rows)):
         ahead = rows[min(i + _PREFETCH_ROWS, len(rows) - 1)] * d
         for j in range(0, reach, line):
             prefetch(source.values, ahead + j)
         prefetch(source.values, ahead + reach)
+        if d == 1:
+            store(out, start + i, standardize(source, rows[i], 0, single))
+            continue
         for j in range(0, d, width(like)):
             # Spilling into a row that is still to come avoids a slow masked store.
             standard = standardize(source, rows[i], j, like)

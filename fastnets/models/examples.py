@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnets.kernels.examples import ROWS_PER_TASK, Chunk, Order, Source, fill_chunk, list_rows
+from fastnets.kernels.examples import Chunk, Order, Source, fill_chunk, list_rows
 from fastnets.kernels.randomness import add_noise, mix
 from fastnets.models.inputs import as_matrix, compute_dtype, contiguous, finite
 from fastnets.models.scaling import Scaling
@@ -19,7 +19,7 @@ from fastnets.simd import lane_count
 Augment = Callable[[Array, np.random.Generator], Array]
 
 _NO_LABELS, _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0)
-_SAMPLE_ROWS = 512
+_SAMPLE_ROWS, _PARTS_PER_CHUNK, _NUMBERS_PER_TASK = 512, 3, 2**15
 _CACHED_NUMBERS, _NUMBERS_PER_RUN = 2**22, 512
 
 
@@ -89,33 +89,45 @@ class Examples:
         buffers = [self._empty_chunk(min(size, len(self))) for _ in range(1 + read_ahead)]
 
         def chunk_at(first: int) -> Chunk:
-            X, y, weights, *_ = buffers[first // size % len(buffers)]
-            n = min(size, len(self) - first)
-            chunk = Chunk(X[:n], y[:n], weights[:n], first, len(self))
-            key = mix(mix(order.seed, epoch), first) if is_fresh else None
+            buffer = buffers[first // size % len(buffers)]._replace(first=first, total=len(self))
+            return _rows_of(buffer, 0, len(self) - first)
+
+        def key_of(chunk: Chunk) -> int:
+            return mix(mix(order.seed, epoch), chunk.first)
+
+        def filled(chunk: Chunk) -> Chunk:
             self._fill(
-                order, chunk, key if self.augment else None, 1 if read_ahead else self.n_jobs
+                order, chunk, key_of(chunk) if is_fresh and self.augment else None, self.n_jobs
             )
-            if is_fresh and self.input_noise:
-                add_noise(chunk.X, self.input_noise, key, chunk.X)
             return chunk
 
-        if not read_ahead:
-            yield from map(chunk_at, range(0, len(self), size))
-            return
+        empty = map(chunk_at, range(0, len(self), size))
+        for chunk in self._read_ahead(order, empty) if read_ahead else map(filled, empty):
+            if is_fresh and self.input_noise:
+                add_noise(chunk.X, self.input_noise, key_of(chunk), chunk.X)
+            yield chunk
+
+    def _read_ahead(self, order: Order, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Fills each chunk in parts. Those that the reader has not begun in time are taken back."""
+        ready = None
         with ThreadPoolExecutor(1) as reader:
-            chunk = chunk_at(0)
-            for first in range(size, len(self), size):
-                coming = reader.submit(chunk_at, first)
-                yield chunk
-                chunk = coming.result()
+            for chunk in chunks:
+                step = -(-len(chunk.X) // _PARTS_PER_CHUNK)
+                parts = [_rows_of(chunk, at, at + step) for at in range(0, len(chunk.X), step)]
+                futures = [reader.submit(self._fill, order, part, None, 1) for part in parts]
+                if ready is not None:
+                    yield ready
+                for part, future in zip(parts[::-1], futures[::-1], strict=True):
+                    if future.cancel():
+                        self._fill(order, part, None, 1)
+                    else:
+                        future.result()
+                ready = chunk
         yield chunk
 
     def _run(self) -> int:
-        fitting = (
-            max(_NUMBERS_PER_RUN // self.X.shape[1], 1) if self.X.size > _CACHED_NUMBERS else 1
-        )
-        return min(1 << fitting.bit_length() - 1, 16)
+        is_cached = self.X.size <= _CACHED_NUMBERS
+        return 1 if is_cached else min(max(_NUMBERS_PER_RUN // self.X.shape[1], 1), 16)
 
     def _empty_chunk(self, n: int) -> Chunk:
         shapes = (n, self.X.shape[1]), (n, self.y.table.shape[1]), n
@@ -145,9 +157,11 @@ class Examples:
             if self.weights is not None:
                 weights = weights._replace(values=self.weights[rows])
             order, first, labels = Order(len(rows)), 0, _NO_LABELS
-        n_tasks = -(-len(rows) // ROWS_PER_TASK)
-        arguments = order, first, X, y, labels, weights, rows, chunk
-        run_tasks(fill_chunk, n_tasks, *arguments, n_jobs=n_jobs)
+        rows_per_task = (
+            len(rows) if n_jobs == 1 else max(_NUMBERS_PER_TASK // X.values.shape[1], 16)
+        )
+        arguments = order, first, X, y, labels, weights, rows, chunk, rows_per_task
+        run_tasks(fill_chunk, -(-len(rows) // rows_per_task), *arguments, n_jobs=n_jobs)
 
     def _fresh_rows(self, rows: Array, augment_key: int | None) -> Array:
         X = contiguous(self.X[rows], compute_dtype(self.X))
@@ -158,6 +172,11 @@ class Examples:
         if fresh.shape != X.shape:
             raise ValueError(f"{name} has shape {fresh.shape}, but its input had {X.shape}.")
         return finite(fresh, name, X.dtype)
+
+
+def _rows_of(chunk: Chunk, start: int, stop: int) -> Chunk:
+    X, y, weights = chunk.X[start:stop], chunk.y[start:stop], chunk.weights[start:stop]
+    return Chunk(X, y, weights, chunk.first + start, chunk.total)
 
 
 def source_of(values: Array, scaling: Scaling) -> Source:

@@ -159,8 +159,7 @@ class Multilayer(Iterative):
         if not isinstance(self.init, str):
             return to_standard(a, check_given(self.init, a), examples.x_scaling, examples.y_scaling)
         check_choice(self.init, "init", RULES)
-        sample = examples.sample(512 if self.init == "data" else 1).X
-        parameters = draw_parameters(self.init, a, sample, np.random.default_rng(self._seed_))
+        parameters = draw_parameters(self.init, a, examples, np.random.default_rng(self._seed_))
         coefs, intercepts = a.split(parameters)
         # Nothing would ever correct the weights of an input that does not vary.
         is_still = (self._x_units_.moments.deviation == 0) & bool(self.standardize)
@@ -176,12 +175,11 @@ class Multilayer(Iterative):
         )
 
     def _default_rate(self, examples: Examples, batch_size: int) -> float:
-        fan_in = max(n_in for n_in, _ in self._architecture_.shapes)
+        """Lower for wide layers, whose steps add up, and for small batches, which are noisy."""
+        fan_in = max(64, *(n_in for n_in, _ in self._architecture_.shapes))
         if self.solver == "adam":
-            return min(0.01, 0.03 / fan_in**0.5) * min(batch_size / 32, 1) ** 0.5
-        return (
-            (1 - self.momentum) * min(0.3, batch_size**0.75) / fan_in**0.5 * min(batch_size / 8, 1)
-        )
+            return 0.6 / fan_in * min(batch_size / 64, 1) ** 0.5
+        return (1 - self.momentum) * min(1.2 * batch_size**0.75, 25) / fan_in
 
     def _publish(self, parameters: Array) -> None:
         scalings = self._x_units_.scaling, self._output_scaling()

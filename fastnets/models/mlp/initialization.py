@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnets.models.examples import Examples
 from fastnets.models.inputs import as_numeric, finite
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
 from fastnets.models.mlp.network import Network
@@ -13,24 +14,28 @@ from fastnets.runtime import Array
 RULES = ("auto", "glorot", "he", "fan_in", "data")
 
 
-def random_weights(
-    rule: str, shape: tuple[int, int], activation: str, rng: Any
-) -> tuple[Array, Array]:
+def random_weights(rule: str, a: Architecture, layer: int, rng: Any) -> tuple[Array, Array]:
     """One layer's matrix and biases, uniform within the rule's bound."""
-    n_in, n_out = shape
+    n_in, n_out = shape = a.shapes[layer]
     if rule == "auto":
-        rule = "he" if activation in ("relu", "leaky_relu") else "glorot"
+        # He's gain makes up for the inputs that a rectifier has silenced, so the first needs none.
+        is_rectified = layer > 0 and {*a.activations[layer - 1 : layer + 1]} <= {
+            "relu",
+            "leaky_relu",
+        }
+        rule = "he" if is_rectified else "glorot"
     bound = {"glorot": 6 / (n_in + n_out), "he": 6 / n_in, "fan_in": 1 / n_in}[rule] ** 0.5
     # Biases spread the units' kinks over the data. Without them, all would meet at its mean.
-    return rng.uniform(-bound, bound, shape), rng.uniform(-1, 1, n_out) / n_in**0.5
+    return rng.uniform(-bound, bound, shape), rng.uniform(-1, 1, n_out) * min(bound, n_in**-0.5)
 
 
-def draw_parameters(rule: str, a: Architecture, sample: Array, rng: np.random.Generator) -> Array:
-    """``sample`` is some standard inputs."""
+def draw_parameters(
+    rule: str, a: Architecture, examples: Examples, rng: np.random.Generator
+) -> Array:
     if rule == "data":
-        return _from_data(a, sample, rng)
-    layers = zip(a.shapes, a.activations, strict=True)
-    return flatten(*zip(*(random_weights(rule, *layer, rng) for layer in layers), strict=True))
+        return _from_data(a, examples.sample().X, rng)
+    layers = (random_weights(rule, a, layer, rng) for layer in range(len(a.shapes)))
+    return flatten(*zip(*layers, strict=True))
 
 
 def _from_data(a: Architecture, inputs: Array, rng: np.random.Generator) -> Array:

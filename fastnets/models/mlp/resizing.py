@@ -36,10 +36,11 @@ def grow(mlp: Model, n_units: int, layer: int = 0) -> Model:
     """
     index, n_units = _place_of(mlp, layer), check_integer(n_units, "n_units", 0)
     coefs, intercepts = mlp._architecture_.split(mlp._progress_.chosen)
-    n_in, n_old = coefs[index].shape
+    a, n_old = mlp._architecture_, len(intercepts[index])
     rng = np.random.default_rng([mlp._seed_, index, n_old, mlp.n_iter_])
-    activation = mlp._architecture_.activations[index]
-    weights, biases = random_weights("auto", (n_in, n_old + n_units), activation, rng)
+    sizes = list(a.hidden)
+    sizes[layer] += n_units
+    weights, biases = random_weights("auto", replace(a, hidden=tuple(sizes)), index, rng)
     weights[:, :n_old], biases[:n_old] = coefs[index], intercepts[index]
     weights[~coefs[index].any(axis=1) & coefs[index].any()] = 0  # Inputs that never varied.
     coefs[index], intercepts[index] = weights, biases
