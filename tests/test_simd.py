@@ -86,6 +86,22 @@ def test_reductions_conversions_and_scalars(dtype, rng):
     assert_allclose(e, np.e, rtol=2 * np.finfo(dtype).eps)
 
 
+@compiled
+def turn_and_sum(x, turned, sums):
+    simd.transpose_block(x, 0, x.shape[1], turned, 0, len(x), len(x), x.shape[1])
+    square = simd.square_tile(simd.zeros(x))
+    simd.store(sums, 0, simd.row_sums(simd.load_rows(x, 0, x.shape[1], square, len(sums) - 1)))
+
+
+def test_transposition_and_row_sums(dtype, rng):
+    lanes = simd.lane_count(dtype)
+    x = rng.integers(99, size=(2 * lanes, 3 * lanes)).astype(dtype)
+    turned, sums = np.empty(x.T.shape, dtype), np.empty(lanes, dtype)
+    turn_and_sum(x, turned, sums)
+    assert_array_equal(turned, x.T)
+    assert_array_equal(sums, x[[*range(lanes - 1), lanes - 2], :lanes].sum(axis=1))
+
+
 def test_aligned_zeros():
     array = simd.aligned_zeros((3, 5), np.float32)
     assert array.ctypes.data % 64 == 0

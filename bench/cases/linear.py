@@ -21,7 +21,7 @@ def delta_rule(lib, n, **rule):
 
 
 @cases(
-    row("d32", target=4, quick=True),
+    row("d32", target=4, quick=True, subset={"twin": 200_000}),
     row("d7-float32", d=7, dtype=np.float32, tolerance=1e-3),
     row("d201-4-outputs", n=100_000, d=201, outputs=4),
     n=1_000_000,

@@ -34,7 +34,7 @@ def train(lib, n, layers, dtype=np.float32, **settings):
     row("16-64-1-shards", layers=(16, 64, 1), n_shards=2, rivals=()),
     n=200_000,
     rivals=RIVALS,
-    subset={"sklearn": 200, "torch": 200},
+    subset={"sklearn": 200, "torch": 200, "twin": 200},
     **PER_SAMPLE,
 )
 def per_sample(lib, n, **settings):
@@ -49,7 +49,7 @@ def per_sample(lib, n, **settings):
         batch_size=32,
         target=2,
         quick=True,
-        subset={"sklearn": 6400, "torch": 6400},
+        subset={"sklearn": 6400, "torch": 6400, "twin": 6400},
     ),
     row(
         "4-32-16-4-full",

@@ -1,20 +1,25 @@
 """The NumPy twins of `fastnets.reference`, under the names and arguments that the cases use."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
 
 from bench.rivals._index import Index
-from fastnets.reference import rbf_network
+from fastnets.reference import mlp, rbf_network
 from fastnets.reference.interpolation import interpolant
 from fastnets.reference.kernel_matrix import kernel_matrix, kernel_matvec
+from fastnets.reference.linear import least_squares
 from fastnets.reference.local_regression import coefficients
 from fastnets.reference.lowess import lowess
 from fastnets.reference.neighbors import kneighbors
 from fastnets.reference.optimizer import Optimizer
 
 __all__ = [
+    "LinearRegressor",
     "LocallyWeightedRegressor",
+    "MLPClassifier",
+    "MLPRegressor",
     "NearestNeighbors",
     "RBFInterpolator",
     "RBFNetworkRegressor",
@@ -48,6 +53,52 @@ class LocallyWeightedRegressor:
 
     def predict(self, X):
         return coefficients(self.X, self.y, X, np.ones(len(self.y)), **self.settings)[:, 0]
+
+
+class LinearRegressor:
+    def fit(self, X, y):
+        self.shape, (self.coef, self.intercept) = (
+            y.shape[1:],
+            least_squares(X, y.reshape(len(y), -1)),
+        )
+        return self
+
+    def predict(self, X):
+        return (X @ self.coef + self.intercept).reshape(-1, *self.shape)
+
+
+class MLPRegressor:
+    loss = "squared_error"
+
+    def __init__(self, **settings):
+        self.settings = SimpleNamespace(**settings)
+
+    def fit(self, X, y):
+        s, rng, targets = self.settings, np.random.default_rng(0), y.reshape(len(y), -1)
+        shapes = list(pairwise([X.shape[1], *s.hidden_layer_sizes, targets.shape[1]]))
+        coefs = [rng.normal(0, (2 / sum(shape)) ** 0.5, shape).astype(X.dtype) for shape in shapes]
+        names = [s.activation] * len(s.hidden_layer_sizes) + ["identity"]
+        self.network = mlp.Network(
+            coefs, [np.zeros(n, X.dtype) for _, n in shapes], names, self.loss
+        )
+        rule = Optimizer(s.learning_rate_init, s.solver, getattr(s, "momentum", 0.0))
+        batch_size = len(X) if s.batch_size == "full" else s.batch_size
+        self.network.train(X, targets, rule, s.max_iter, batch_size)
+        self.shape = y.shape[1:]
+        return self
+
+    def predict(self, X):
+        return self.network.outputs(X).reshape(-1, *self.shape)
+
+
+class MLPClassifier(MLPRegressor):
+    loss = "softmax"
+
+    def fit(self, X, y):
+        return super().fit(X, np.eye(y.max() + 1, dtype=X.dtype)[y])
+
+    def predict(self, X):
+        return super().predict(X).argmax(axis=1)
 
 
 class RBFNetworkRegressor:
