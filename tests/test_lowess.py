@@ -102,6 +102,18 @@ def test_rejects_outliers_of_two_sizes_from_a_clean_line():
     assert_allclose(lowess(x, y, span=0.15), x, atol=1e-6)
 
 
+def test_with_four_neighbours_a_window_without_weight_returns_y_as_in_r():
+    x = [0.110558, 0.11569502, 0.34644256, 0.50947627, 0.60589598, 0.62764456, 0.6584733, 0.9952521]
+    y = [2.1103329, 2.1154371, 1.3395539, 1.4877201, 1.5694988, 0.5872399, 3.6119101, 1.8388962]
+    in_r = [2.1212626, 2.1042491, 1.3401549, 1.4877201, 1.5694988, 0.5872399, 3.6119101, 1.8388962]
+    assert_allclose(lowess(x, y, span=0.57), in_r, atol=1e-6)
+
+
+def test_row_order_does_not_matter_among_few_tied_neighbours(rng):
+    x, y = rng.normal(size=200).round(1), rng.standard_t(2, 200)
+    assert_allclose(lowess(x[::-1], y[::-1], span=0.01)[::-1], lowess(x, y, span=0.01), atol=1e-9)
+
+
 def test_bridges_a_stretch_without_weight():
     weights = np.abs(LINE_X - 15) > 6
     found = lowess(LINE_X, np.where(weights, LINE_Y, 0), span=0.2, sample_weight=weights)

@@ -138,7 +138,14 @@ def test_radius_order_and_boundary():
     distances, indices = model.radius_neighbors([[1.0]])
     assert (list(distances[0]), list(indices[0])) == ([0, 1, 2], [1, 2, 0])
     distances, indices = model.radius_neighbors([[1.0]], sort_results=False)
-    assert (list(distances[0]), list(indices[0])) == ([2, 0, 1], [0, 1, 2])
+    assert dict(zip(indices[0], distances[0], strict=True)) == {0: 2, 1: 0, 2: 1}
+
+
+def test_radius_over_several_blocks_of_queries(rng, monkeypatch):
+    model = NearestNeighbors(radius=0.3).fit(rng.random((300, 2)))
+    expected = model.radius_neighbors_graph(mode="distance").toarray()
+    monkeypatch.setattr("fastnets.models.inputs.BLOCK_BYTES", 1)
+    assert_array_equal(model.radius_neighbors_graph(mode="distance").toarray(), expected)
 
 
 def test_dtypes():
@@ -158,6 +165,17 @@ def test_averages_equal_scikit_learns(rng, weights):
         theirs = sklearn_neighbors.KNeighborsClassifier(weights=weights).fit(X, labels)
         assert_allclose(ours.predict_proba(Q), theirs.predict_proba(Q))
         assert_array_equal(ours.predict(Q), theirs.predict(Q))
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_several_columns_of_labels(rng, weights):
+    X, Q = rng.random((200, 3)), rng.random((30, 3))
+    labels = np.column_stack([rng.choice(list(names), 200) for names in ("ab", "cdef", "g")])
+    ours = KNeighborsClassifier(weights=weights).fit(X, labels)
+    theirs = sklearn_neighbors.KNeighborsClassifier(weights=weights).fit(X, labels)
+    assert_array_equal(ours.predict(Q), theirs.predict(Q))
+    assert_allclose(np.hstack(ours.predict_proba(Q)), np.hstack(theirs.predict_proba(Q)))
+    assert [list(names) for names in ours.classes_] == [["a", "b"], list("cdef"), ["g"]]
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])

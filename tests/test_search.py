@@ -179,6 +179,30 @@ def test_radius(rng, dtype, algorithm, radius):
     assert_allclose(distances, table[table <= radius], rtol=1e-7)
 
 
+@pytest.mark.kernel
+@pytest.mark.parametrize("by_distance", [True, False])
+def test_wide_radius_with_growing_lists(rng, dtype, by_distance):
+    points = lattice(rng, 9001, 3, dtype)
+    queries = lattice(rng, 300, 3, dtype) + np.linspace(9, 0, 300, dtype=dtype).round()[:, None]
+    index, radius = SearchIndex(points, "brute"), float(np.sqrt(dtype(50)))
+    offsets, distances, indices = index.query_radius(queries, radius, None, by_distance)
+    table = twin.distances(points, queries).astype(dtype)
+    rows = np.arange(300).repeat(np.diff(offsets))
+    assert_array_equal(distances, table[rows, indices])
+    assert_array_equal(np.sort(rows * 9001 + indices), np.flatnonzero(table <= radius))
+    if by_distance:
+        assert_array_equal(np.lexsort([indices, distances, rows]), np.arange(len(rows)))
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e300])
+def test_wide_radius_where_squares_overflow_or_underflow(rng, unit):
+    points = rng.standard_normal((900, 2))
+    found = SearchIndex(points * unit).query_radius(points[:40] * unit, 2 * unit, None)
+    table, order = twin.kneighbors(points, points[:40], 900)
+    assert_array_equal(found[2], order[table <= 2])
+    assert_allclose(found[1] / unit, table[table <= 2], rtol=1e-12)
+
+
 def test_repeated_points_cost_no_more_than_distinct_ones(rng):
     def leaves_read(points):
         tree, queries = build_tree(points, None), np.vstack([points[:200], points[:200] + 0.01])
@@ -220,6 +244,12 @@ def test_auto_follows_the_dimension_of_the_data(rng, rank, builds_tree):
     assert index._tree is None
     index.query(points, 5, None)
     assert (index._tree is not None) == builds_tree
+
+
+def test_no_tree_is_tried_where_none_can_prune(rng, monkeypatch):
+    monkeypatch.delattr("fastnets.models.search.build_tree")
+    points = rng.standard_normal((8000, 48))
+    assert_array_equal(SearchIndex(points).query(points[:4000], 1, None)[1][:, 0], range(4000))
 
 
 def test_locality_order(rng):

@@ -76,33 +76,67 @@ def search_all(
     A point's total starts from its offset, if there are any: one for each lane of each panel.
     """
     (n_queries, k), dtype, n_threads = distances.shape, distances.dtype, thread_count(n_jobs)
-    per_chunk = max(_CHUNK_BYTES // panels[0].nbytes, 1)
-    n_chunks = -(-len(panels) // per_chunk)
-    stride = next(step for step in count(int(0.618 * n_chunks)) if math.gcd(step, n_chunks) == 1)
-    points = _Points(panels, offsets, n_points, per_chunk, n_chunks, stride)
-    sweep = max(_SWEEP_BYTES // (per_chunk * panels[0].nbytes), 1)
-
-    sorting = Lists.empty(n_threads, k, dtype)
-    # The spare room keeps one thread's prefetcher away from the next one's tile.
-    tiles = aligned_zeros((n_threads, 4 * TILE_ROWS * panels.shape[2]), queries.dtype)
+    points = _chunked(panels, offsets, n_points)
+    steps = count(int(0.618 * points.n_chunks))
+    points = points._replace(stride=next(i for i in steps if math.gcd(i, points.n_chunks) == 1))
     batch = max(_LIST_BYTES // (32 * k + 1024), 4 * TILE_ROWS * n_threads)
     n_batches = -(-n_queries // batch)
     batch = -(-n_queries // n_batches)
-    lists = Lists.empty(batch, k, dtype)
+    lists, sorting = Lists.empty(batch, k, dtype), Lists.empty(n_threads, k, dtype)
     for start in range(0, n_queries, batch):
         rows = slice(start, start + batch)
-        size = len(limits[rows])
-        progress = _Progress(
-            lists, np.zeros(size, int), limits[rows].copy(), np.full(size, LAST_ID)
-        )
-        n_tiles = -(-size // TILE_ROWS)
-        tasks_per_thread = -(-n_tiles // (n_threads * _TILES_PER_TASK))
-        step = TILE_ROWS * -(-n_tiles // (n_threads * tasks_per_thread))
-        for first in range(0, n_chunks, sweep):
-            chunks = first, min(first + sweep, n_chunks)
-            arguments = metric, points, chunks, queries[rows], step, progress, tiles, sorting
-            results = distances[rows], indices[rows]
-            run_tasks(_sweep, -(-size // step), *arguments, *results, n_jobs=n_jobs)
+        results = distances[rows], indices[rows]
+        _scan(metric, points, queries[rows], limits[rows], lists, sorting, results, n_jobs)
+
+
+def list_within(
+    metric: Metric,
+    panels: Array,
+    n_points: int,
+    queries: Array,
+    limit: float,
+    lists: Lists,
+    n_jobs: int | None,
+) -> Array:
+    """Lists all points whose totals are within the limit, by id, and returns their numbers.
+
+    Each list needs room for every point.
+    """
+    points, limits = _chunked(panels, None, n_points), np.full(len(queries), limit, queries.dtype)
+    no_results = np.empty((0, n_points), queries.dtype), np.empty((0, n_points), np.intp)
+    sorting = Lists.empty(thread_count(n_jobs), 0, queries.dtype)  # No list gets crowded.
+    return _scan(metric, points, queries, limits, lists, sorting, no_results, n_jobs)
+
+
+def _chunked(panels: Array, offsets: Array | None, n_points: int) -> _Points:
+    per_chunk = max(_CHUNK_BYTES // panels[0].nbytes, 1)
+    return _Points(panels, offsets, n_points, per_chunk, -(-len(panels) // per_chunk), 1)
+
+
+def _scan(
+    metric: Metric,
+    points: _Points,
+    queries: Array,
+    limits: Array,
+    lists: Lists,
+    sorting: Lists,
+    results: tuple[Array, Array],
+    n_jobs: int | None,
+) -> Array:
+    """Takes one batch of queries past all points, and returns the lengths of their lists."""
+    size, n_threads = len(queries), thread_count(n_jobs)
+    progress = _Progress(lists, np.zeros(size, int), limits.copy(), np.full(size, LAST_ID))
+    # The spare room keeps one thread's prefetcher away from the next one's tile.
+    tiles = aligned_zeros((n_threads, 4 * TILE_ROWS * points.panels.shape[2]), queries.dtype)
+    n_tiles = -(-size // TILE_ROWS)
+    tasks_per_thread = -(-n_tiles // (n_threads * _TILES_PER_TASK))
+    step = TILE_ROWS * -(-n_tiles // (n_threads * tasks_per_thread))
+    sweep = max(_SWEEP_BYTES // (points.panels_per_chunk * points.panels[0].nbytes), 1)
+    for first in range(0, points.n_chunks, sweep):
+        chunks = first, min(first + sweep, points.n_chunks)
+        arguments = metric, points, chunks, queries, step, progress, tiles, sorting, *results
+        run_tasks(_sweep, -(-size // step), *arguments, n_jobs=n_jobs)
+    return progress.counts
 
 
 @compiled
@@ -142,7 +176,7 @@ def _sweep(
                     near_rows = row_bits(is_near) & ((1 << min(stop - row, TILE_ROWS)) - 1)
                     _admit(progress, row, near_rows, panel, points.n_points, k, tile, spare, keys)
     if chunks[1] == points.n_chunks:
-        for row in range(start, stop):
+        for row in range(start, min(stop, len(distances))):
             totals, ids = list_at(progress.lists, row)
             found = keep_nearest(totals, ids, progress.counts[row], k, spare, keys)
             write_result(metric.finish, totals, ids, found, distances, indices, row)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastnets.runtime import Array, compiled, inlined, run_tasks
+from fastnets.runtime import Array, compiled, inlined
 from fastnets.simd import (
     aligned_zeros,
     astype,
@@ -33,7 +33,6 @@ LAST_ID = 2**31 - 1
 
 _MOST_APPENDED = 64
 _WIDEST_VECTOR = 16
-_RESULTS_PER_TASK = 2**16
 
 
 @inlined
@@ -154,41 +153,3 @@ def write_result(
     for i in range(whole, k):
         distances[row, i] = finish(totals[i]) if i < count else np.inf
         indices[row, i] = ids[i] if i < count else MISSING
-
-
-def out_of_range(
-    points: Array,
-    queries: Array,
-    distances: Array,
-    indices: Array,
-    smallest: float,
-    n_jobs: int | None,
-) -> Array:
-    """The rows with an infinite distance, or with one under ``smallest`` to a different point."""
-    if len(queries) == 1 and smallest <= distances[0, 0] and distances[0, -1] < np.inf:
-        return np.empty(0, np.intp)  # Starting a kernel costs more than one search does.
-    step, is_wrong = max(_RESULTS_PER_TASK // indices.shape[1], 1), np.empty(len(queries), bool)
-    arguments = points, queries, distances, indices, smallest, step, is_wrong
-    run_tasks(_check_range, -(-len(queries) // step), *arguments, n_jobs=n_jobs)
-    return is_wrong.nonzero()[0]
-
-
-@compiled
-def _check_range(
-    task: int,
-    thread: int,
-    points: Array,
-    queries: Array,
-    distances: Array,
-    indices: Array,
-    smallest: float,
-    step: int,
-    is_wrong: Array,
-) -> None:
-    for row in range(task * step, min((task + 1) * step, len(queries))):
-        wrong, i = distances[row, -1] == np.inf and indices[row, -1] != MISSING, 0
-        while i < indices.shape[1] and distances[row, i] < smallest:
-            for feature in range(points.shape[1]):
-                wrong |= points[indices[row, i], feature] != queries[row, feature]
-            i += 1
-        is_wrong[row] = wrong

@@ -20,7 +20,7 @@ from fastnets.kernels.neighborhoods import (
     scan_points,
     take_candidates,
 )
-from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks, thread_count
 from fastnets.simd import (
     aligned_zeros,
     gather,
@@ -89,11 +89,11 @@ def fit_locally(
     fits: Fits,
     n_jobs: int | None,
 ) -> None:
-    """Fits at ``centers[which]``, whose candidates are listed in that order."""
+    """Fits at ``centers[which]``, whose candidates are in that order. Arrays are C-ordered."""
     if isinstance(source, Scan):
         find, longest = scan_points, len(source.counts)
     else:
-        find, longest = take_candidates, int((source.offsets[1:] - source.offsets[:-1]).max())
+        find, longest = take_candidates, source.longest
     n_outputs = fits.values.shape[2]
     cost = fit_cost(rule.n_terms, n_outputs, longest, len(rule.ridges))
     cost += by_gradient * 1000 * rule.n_terms**2 * n_outputs
@@ -111,8 +111,9 @@ def fit_locally(
     descend = solver.descend if by_gradient else None
     smoother_row = _smoother_row if fits.variances.size else None
     routines = find, descend, smoother_row
-    arguments = *routines, table, rule, centers, queries, which, source, fits, scratch
-    run_tasks(_fit_some, n_tasks, per_task, *arguments, n_jobs=n_threads)
+    arguments = per_task, *routines, table, rule, centers, queries, which, source, fits, scratch
+    launch = launcher(_fit_some, *arguments, variant=routines)
+    run_tasks(_fit_some, n_tasks, *arguments, n_jobs=n_threads, launch=launch)
 
 
 class _Neighborhood(NamedTuple):

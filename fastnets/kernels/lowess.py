@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnets.runtime import Array, compiled, inlined, run_tasks
+from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks
 from fastnets.simd import (
     Lanes,
     Tile,
@@ -59,7 +59,7 @@ class LineSmoother:
         sizes = [len(x)]
         while sizes[-1] * n_neighbors >= 4 * _BLOCK * len(x):
             sizes.append(sizes[-1] // _BLOCK * _PROXIES)
-        self.levels = np.cumsum([0, *sizes])
+        self.levels = np.array([0, *sizes]).cumsum()
         self.points = np.zeros((3, self.levels[-1] + _BLOCK))  # A last vector may overhang.
         self.x, self.weights = self.points[:2, : len(x)]
         self.x[:] = x
@@ -71,7 +71,7 @@ class LineSmoother:
             below, start, stop = self.levels[level - 1 : level + 2]
             n_tasks = -(-(stop - start) // (_PROXIES * _BLOCKS_PER_TASK))
             arguments = self.points, below, start, stop, _NODES, _TO_PROXIES
-            run_tasks(_place_proxies, n_tasks, *arguments, n_jobs=self.n_jobs)
+            self._run(_place_proxies, n_tasks, *arguments)
 
     def windows(self, queries: Array, delta: float) -> Windows:
         """The windows of sorted queries, skipping those that ``delta`` allows."""
@@ -79,16 +79,20 @@ class LineSmoother:
         kept = kept[: _thin(queries, delta, kept)]
         windows = Windows(kept, np.empty(len(kept)), np.empty((len(kept), 4), np.intp))
         n_tasks = -(-len(kept) // _QUERIES_PER_TASK)
-        run_tasks(_find_windows, n_tasks, self.x, self.n_neighbors, windows, n_jobs=self.n_jobs)
+        self._run(_find_windows, n_tasks, self.x, self.n_neighbors, windows)
         return windows
 
     def lines(self, windows: Windows) -> tuple[Array, Array]:
         """Values and slopes. NaN marks a window without weight, or too narrow for a slope."""
-        values, slopes = np.empty((2, len(windows.queries)))
+        values, slopes = np.empty(len(windows.queries)), np.empty(len(windows.queries))
         arguments = self.points, self.levels, windows, values, slopes
         n_tasks = -(-len(values) // _QUERIES_PER_TASK)
-        run_tasks(_fit_lines, n_tasks, *arguments, n_jobs=self.n_jobs)
+        self._run(_fit_lines, n_tasks, *arguments)
         return values, slopes
+
+    def _run(self, task: compiled, n_tasks: int, *arguments: Any) -> None:
+        launch = launcher(task, *arguments, variant=np.float64)
+        run_tasks(task, n_tasks, *arguments, n_jobs=self.n_jobs, launch=launch)
 
 
 @compiled

@@ -51,6 +51,7 @@ class Candidates(NamedTuple):
     distances: Array
     indices: Array
     counts: Array  # Empty if all are 1.
+    longest: int
 
 
 class Scan(NamedTuple):
@@ -78,7 +79,7 @@ def kernel_weights(kernel: int, u_squared: Tile) -> Tile:
 def take_candidates(
     candidates: Candidates, center: Array, row: int, k: int, squared: Array, members: Array
 ) -> tuple[int, float]:
-    offsets, distances, indices, counts = candidates
+    offsets, distances, indices, counts, _ = candidates
     start, size = offsets[row], min(offsets[row + 1] - offsets[row], k)
     if len(counts):
         taken, available, size = 0.0, size, 0
@@ -96,8 +97,8 @@ def take_candidates(
 def scan_points(
     scan: Scan, center: Array, row: int, k: int, squared: Array, members: Array
 ) -> tuple[int, float]:
-    panels, counts, n_points, n_rows, squared_reach = scan
     """``squared`` needs room for three times the panels' points, and a tile after each."""
+    panels, counts, n_points, n_rows, squared_reach = scan
     like = zeros(panels, 1, TILE_COLUMNS)
     farthest = like
     for panel in range(len(panels)):

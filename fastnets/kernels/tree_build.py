@@ -16,7 +16,6 @@ from fastnets.kernels.candidates import LAST_ID
 from fastnets.runtime import Array, compiled, inlined, run_tasks
 from fastnets.simd import (
     aligned_zeros,
-    astype,
     bit_count,
     lane_bits,
     lane_max,
@@ -37,6 +36,7 @@ FAN = 8
 
 _LEAVES_PER_TASK = 256
 _SAMPLED_LEAVES = 8
+_CACHED_VALUES = 2**14
 
 
 class Tree(NamedTuple):
@@ -79,24 +79,22 @@ def build_tree(points: Array, n_jobs: int | None) -> Tree:
     )
     tree.boxes.fill(np.nan)
     spares = np.empty(2 * size, dtype), np.empty(2 * size, np.int32)
-    table = _Table(aligned_zeros((d, size), dtype), tree.ids, *spares, np.empty(n_leaves, int), n)
-    n_tasks = -(-n_leaves // _LEAVES_PER_TASK)
-    run_tasks(_transpose, n_tasks, points, table.columns, n_jobs=n_jobs)
+    table = _Table(_transposed(points, size), tree.ids, *spares, np.empty(n_leaves, int), n)
     span = max(2**depth, _LEAVES_PER_TASK)
     while span >= _LEAVES_PER_TASK:
         run_tasks(_grow, -(-n_leaves // span), table, tree, span, n_jobs=n_jobs)
         span //= 2
-    _enclose_groups(tree)
+    _enclose_groups(tree, level_sizes[1:])
     return tree
 
 
-@compiled
-def _transpose(task: int, thread: int, points: Array, columns: Array) -> None:
-    start = task * _LEAVES_PER_TASK * LEAF
-    for first in range(start, min(start + _LEAVES_PER_TASK * LEAF, columns.shape[1]), LEAF):
-        for feature in range(len(columns)):
-            for i in range(np.uintp(first), np.uintp(first + LEAF)):
-                columns[feature, i] = points[i, feature] if i < len(points) else np.nan
+def _transposed(points: Array, size: int) -> Array:
+    n, d = points.shape
+    columns, step = aligned_zeros((d, size), points.dtype), max(_CACHED_VALUES // d, 256)
+    for start in range(0, n, step):
+        columns[:, start : min(start + step, n)] = points[start : start + step].T
+    columns[:, n:] = np.nan
+    return columns
 
 
 @compiled
@@ -206,36 +204,27 @@ def _partition(
 
 @inlined
 def _finish_leaf(columns: Array, tree: Tree, leaf: int) -> None:
-    like = zero_row(columns, LEAF)
+    like, boxes, lane = zero_row(columns, LEAF), tree.boxes[leaf // FAN], FAN - 1 - leaf % FAN
     for feature in range(len(columns)):
         row = load(columns[feature], leaf * LEAF, like)
         store(tree.leaves[leaf], feature * LEAF, row)
         real = like + columns[feature, leaf * LEAF]
-        _set_box(tree.boxes, leaf, feature, minimum(real, row), maximum(real, row))
+        boxes[feature, 0, lane] = lane_min(minimum(real, row))
+        boxes[feature, 1, lane] = lane_max(maximum(real, row))
     tree.lowest_id[leaf] = tree.ids[leaf * LEAF]
 
 
-@inlined
-def _set_box(boxes: Array, node: int, feature: int, lows: Array, highs: Array) -> None:
-    group, lane = node // FAN, FAN - 1 - node % FAN
-    boxes[group, feature, 0, lane], boxes[group, feature, 1, lane] = lane_min(lows), lane_max(highs)
-
-
-@compiled
-def _enclose_groups(tree: Tree) -> None:
+def _enclose_groups(tree: Tree, groups_per_level: list[int]) -> None:
     """Gives each group a parent, level by level. The root is the last node, and has no box."""
-    boxes, like = tree.boxes, zero_row(tree.boxes, FAN)
-    start, n_nodes = 0, len(tree.leaves)
-    while n_nodes > FAN:
-        n_nodes = -(-n_nodes // FAN)
-        for i in range(n_nodes):
-            child, parent = start + i * FAN, start + n_nodes * FAN + i
-            tree.first_child[parent] = child
-            tree.lowest_id[parent] = lane_min(load(tree.lowest_id, child, astype(like, np.int32)))
-            for feature in range(boxes.shape[1]):
-                box = boxes[child // FAN, feature]
-                lows = minimum(like + box[0, FAN - 1], load(box, 0, like))
-                highs = maximum(like + box[1, FAN - 1], load(box, FAN, like))
-                _set_box(boxes, parent, feature, lows, highs)
-        start += n_nodes * FAN
-    tree.first_child[-1] = start
+    start = 0
+    for n_groups in groups_per_level[:-1]:
+        stop = start + n_groups
+        parents = FAN * stop + np.arange(n_groups)
+        tree.first_child[parents] = FAN * np.arange(start, stop)
+        tree.lowest_id[parents] = tree.lowest_id[FAN * start : FAN * stop].reshape(-1, FAN).min(1)
+        children = np.moveaxis(tree.boxes[start:stop], 3, 0).copy()
+        for side, outermost in enumerate((np.fmin, np.fmax)):
+            edges = outermost.reduce(children[..., side])
+            tree.boxes[parents // FAN, :, side, FAN - 1 - parents % FAN] = edges
+        start = stop
+    tree.first_child[-1] = FAN * start

@@ -10,7 +10,7 @@ import numpy as np
 from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, list_at, write_result
 from fastnets.kernels.distances import Metric, distance_tile
 from fastnets.kernels.tree_build import FAN, LEAF, Tree
-from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks, thread_count
 from fastnets.simd import (
     Tile,
     astype,
@@ -31,6 +31,7 @@ from fastnets.simd import (
 _QUERIES_PER_TASK = 256
 _TERMS_PER_TASK = 2**27
 _LOOK_AHEAD = 4
+_WORTH_ORDERING = 64
 
 # Each thread's lists. The stack holds nodes still to visit, with the totals to their boxes: at
 # most 7 for each of 9 levels, for which the shortest list has room.
@@ -55,13 +56,15 @@ def search_tree(
     scratch = Lists.empty(min(thread_count(n_jobs), n_tasks) * _N_LISTS, k, queries.dtype)
     order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
     arguments = metric, tree, queries, order, step, limit, scratch, distances, indices, n_read
-    run_tasks(_search, n_tasks, *arguments, n_jobs=n_jobs)
-    return int(n_read.sum())
+    variant = metric, tree.leaves.dtype, queries.dtype, queries.flags.c_contiguous, type(limit)
+    launch = launcher(_search, *arguments, variant=variant)
+    run_tasks(_search, n_tasks, *arguments, n_jobs=n_jobs, launch=launch)
+    return sum(n_read.tolist())
 
 
 def leaf_order(tree: Tree, queries: Array, n_jobs: int | None) -> Array:
     """A permutation that sorts queries by the part of the tree in which they fall."""
-    if len(queries) <= _LOOK_AHEAD:
+    if len(queries) < _WORTH_ORDERING:
         return np.arange(len(queries))
     cells = np.zeros(len(queries), np.uint16)  # NumPy sorts 16-bit keys in linear time.
     splits = tree.split_feature, tree.split_value

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastnets.runtime import Array
 
 BLOCK_BYTES = 2**23
+_FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.
 
 
 def refuse_hidden_values(values: Any, name: str) -> None:
@@ -60,6 +61,8 @@ def compute_dtype(*arrays: Array | DTypeLike) -> np.dtype[Any]:
 
 def contiguous(array: Array, dtype: DTypeLike) -> Array:
     """The array as kernels read it, copied only if it must be."""
+    if type(array) is np.ndarray and array.dtype == dtype and array.flags.carray:
+        return array
     with np.errstate(over="ignore"):
         array = np.asarray(array, dtype, order="C")
     return array if array.flags.aligned else array.copy()
@@ -67,6 +70,8 @@ def contiguous(array: Array, dtype: DTypeLike) -> Array:
 
 def refuse_non_finite(array: Array, name: str, first_row: int = 0) -> None:
     if array.dtype.kind != "f":
+        return
+    if array.size <= _FEW_VALUES and np.count_nonzero(np.isfinite(array)) == array.size:
         return
     array = np.atleast_1d(array)
     for rows in row_slices(len(array), array[:1].nbytes):
@@ -87,7 +92,8 @@ def finite(array: Array, name: str, dtype: DTypeLike, first_row: int = 0) -> Arr
 def row_slices(n_rows: int, row_bytes: int) -> Iterator[slice]:
     """Cuts rows into blocks of a few megabytes, whatever the number of threads."""
     step = max(BLOCK_BYTES // max(row_bytes, 1), 64)
-    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+    for start in range(0, n_rows, step):
+        yield slice(start, min(start + step, n_rows))
 
 
 def finite_blocks(X: Array, name: str, dtype: DTypeLike) -> Iterator[tuple[slice, Array]]:
@@ -121,7 +127,7 @@ def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
 
 
 def check_integer(value: Any, name: str, minimum: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
+    if not isinstance(value, (int, np.integer)) or isinstance(value, bool) or value < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
     return int(value)
 

@@ -86,7 +86,7 @@ class LocalInterpolant:
     def _from_nearest(
         self, queries: Array, k: int, differentiate: bool, n_jobs: int | None
     ) -> LocalResults:
-        neighbors = np.sort(self._index.query(queries, k, n_jobs, ordered=False)[1], axis=1)
+        neighbors = np.sort(self._index.query(queries, k, n_jobs)[1], axis=1)
         # Equal sets have equal sums, so this order lets them share a solution.
         order = np.argsort(np.einsum("ij,ij->i", neighbors, neighbors))
         solve = self._factorize_each if k > MOST_FOR_ELIMINATION else self._eliminate_each

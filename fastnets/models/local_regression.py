@@ -134,9 +134,8 @@ class LocallyWeightedRegressor(Regressor):
         rows = np.flatnonzero(weights) if choose_size and not weights.all() else slice(None)
         self._store_sites(X[rows], choose_size)
         self._y_scaling = binary_scaling(y[rows])
-        if not (
-            choose_ridge or settings.ridge
-        ):  # R's answer to a singular fit depends on y's zero.
+        if not (choose_ridge or settings.ridge):
+            # R's answer to a singular fit depends on y's zero, so y is not shifted.
             self._y_scaling = binary_scaling(np.array([0 * y[0], np.abs(y[rows]).max(axis=0)]))
         self._y = self._y_scaling.apply(y[rows], np.float64)
         self._weights, self._robust = weights[rows] / self._weight_unit, np.ones((len(self._y), 1))
@@ -350,9 +349,10 @@ class LocallyWeightedRegressor(Regressor):
     def _deliver(self, result: Array, rows: slice, standard: Array, shift: Array | float) -> None:
         """Stores results in y's units."""
         scale = self._y_scaling.scale.reshape(-1, *[1] * (standard.ndim - 2))
+        block = result[rows]
         with np.errstate(over="ignore"):
-            result[rows] = (standard * scale + shift).reshape(result[rows].shape)
-        if not np.isfinite(result[rows]).all():
+            block[...] = (standard * scale + shift).reshape(block.shape)
+        if np.count_nonzero(np.isfinite(block)) < block.size:
             raise ValueError(
                 f"A result overflows {result.dtype}: y is too large, or X too far out."
             )

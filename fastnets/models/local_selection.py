@@ -59,7 +59,8 @@ def choose(
     sample = _sample(smoothers, int(np.clip(_WORK // cost, *_SAMPLE_SIZES)))
     centers, candidates = geometry.points[sample], None
     if choose_size and not geometry.is_scan_quicker(0):
-        candidates = geometry.nearest(centers, longest + 1, True, n_jobs)
+        candidates = geometry.nearest(centers, longest + 1, n_jobs)
+        settings = replace(settings, shuns_scan=True)
 
     def fit(smoother: Smoother, trial: Settings, ridges: Array, count: int | None = None) -> Fits:
         if trial.n_neighbors:  # The site that is left out takes up a place.

@@ -39,6 +39,7 @@ class Settings:
     stretch: float  # The squared bandwidth over the squared distance to the last neighbour.
     ridge: float
     gaussian_gap: float = 6.0  # In bandwidths.
+    shuns_scan: bool = False  # After a search, compiling a scan costs more than it would save.
 
     @property
     def peak(self) -> float:
@@ -84,37 +85,38 @@ class Geometry:
     def is_scan_quicker(self, n_members: float) -> bool:
         return len(self.points) <= max(_SEARCH_COST * n_members, 512)
 
-    def nearest(self, centers: Array, k: int, ordered: bool, n_jobs: int | None) -> Candidates:
+    def nearest(self, centers: Array, k: int, n_jobs: int | None) -> Candidates:
         k = min(k, len(self.points))
-        distances, indices = self.index.query(centers, k, n_jobs, ordered or len(self._repeats) > 0)
+        distances, indices = self.index.query(centers, k, n_jobs)
         offsets = np.arange(0, distances.size + 1, k)
-        return Candidates(offsets, distances.ravel(), indices.ravel(), self._repeats)
+        return Candidates(offsets, distances.ravel(), indices.ravel(), self._repeats, k)
 
     def blocks(self, centers: Array, settings: Settings, n_jobs: int | None) -> Iterator[Block]:
         """Never holds more than a few megabytes of candidates."""
         k, reach, order = settings.n_neighbors, settings.reach, np.arange(len(centers))
         size = k or (len(self.points) if math.isinf(reach) else 0)
-        if len(centers) > 256 and not self.is_scan_quicker(size):
+        may_scan = not settings.shuns_scan
+        if len(centers) > 256 and not (may_scan and self.is_scan_quicker(size)):
             order = self.index.locality_order(centers, n_jobs).astype(np.intp, copy=False)
         for group in _pieces(order, len(order) if size else 64 * _QUERIES_PER_PROBE):
             crowd = size or self._crowd(centers[group[::_QUERIES_PER_PROBE]], reach, n_jobs)
-            if self.is_scan_quicker(crowd):
+            if may_scan and self.is_scan_quicker(crowd):
                 scan = self._scan._replace(squared_reach=reach**2)
                 yield from ((part, scan) for part in _pieces(group, 2**25 // len(self.points)))
                 continue
             for part in _pieces(group, _NEIGHBORS_PER_BLOCK // crowd):
                 block = centers.take(part, axis=0)
                 if k:
-                    yield part, self.nearest(block, k, False, n_jobs)
+                    yield part, self.nearest(block, k, n_jobs)
                 else:
                     found = self.index.query_radius(block, reach, n_jobs)
-                    yield part, Candidates(*found, self._repeats)
+                    yield part, Candidates(*found, self._repeats, int(np.diff(found[0]).max()))
 
     def _crowd(self, probes: Array, reach: float, n_jobs: int | None) -> int:
         """A bound on the points within reach of each probe, or a number that calls for a scan."""
         k = 32
         while not self.is_scan_quicker(k):
-            if self.index.query(probes, k, n_jobs, False)[0][:, -1].min() > reach:
+            if self.index.query(probes, k, n_jobs)[0][:, -1].min() > reach:
                 break
             k *= 3
         return k
@@ -151,7 +153,7 @@ class Smoother:
         for block in self.geometry.blocks(queries, settings, n_jobs):
             fit_locally(*problem, queries, queries, *block, fits, n_jobs)
             report(len(block[0]))
-        lost = np.flatnonzero(np.isnan(fits.values[:, 0, 0]))
+        lost = np.isnan(fits.values[:, 0, 0]).nonzero()[0]
         if len(lost):
             centers = queries.copy()
             centers[lost] = self._footholds(queries[lost], settings, n_jobs)

@@ -15,6 +15,10 @@ from fastnets.models.inputs import (
 from fastnets.models.smoothing import binary_scaling, robustness_weights
 from fastnets.runtime import Array
 
+# So few neighbours fit exactly by force, and cannot tell an outlier from the rest. R's rules for
+# exact fits and for windows without weight then hold as they are.
+_FEW = 4
+
 
 def lowess(
     x: ArrayLike,
@@ -76,11 +80,11 @@ def lowess(
     x = smoother.x
     windows = smoother.windows(x, delta)
     smoother.weigh(prior)
-    robust = np.broadcast_to(1.0, len(x))
+    robust = np.ones(len(x))
     for _ in range(robust_iter):
         residuals = y - _curve(smoother, windows, x, prior)
-        if n_neighbors < 5 and 6 * np.median(abs(residuals)) < 1e-7 * abs(residuals).mean():
-            break  # So few points fit exactly by force, not because they are clean.
+        if n_neighbors <= _FEW and 6 * np.median(abs(residuals)) < 1e-7 * abs(residuals).mean():
+            break
         previous, robust = robust, robustness_weights(residuals, robust, 1.0)
         combined = robust if weights is None else robust * prior
         if robust is previous or not (weights is None or combined.any()):
@@ -118,14 +122,24 @@ def _curve(smoother: LineSmoother, windows: Windows, x: Array, prior: Array | fl
     """The fits, interpolated over skipped points and over windows without weight."""
     queries, (values, _) = windows.queries, smoother.lines(windows)
     lost = np.isnan(values)
-    if lost.any():
+    if np.count_nonzero(lost):
         # Beyond the outermost fits there is nothing to interpolate, so the data stand in, as in R.
         outside = np.logical_and.accumulate(lost) | np.logical_and.accumulate(lost[::-1])[::-1]
-        counted = np.broadcast_to(prior, len(smoother.x)) > 0
-        values[outside] = np.interp(queries[outside], smoother.x[counted], smoother.y[counted])
+        outside = lost if smoother.n_neighbors <= _FEW else outside
+        if outside.any():
+            values[outside] = _data_at(queries[outside], smoother, prior)
         queries, values = queries[outside | ~lost], values[outside | ~lost]
     is_every_point = x is smoother.x and len(values) == len(x)
     return values if is_every_point else np.interp(x, queries, values)
+
+
+def _data_at(queries: Array, smoother: LineSmoother, prior: Array | float) -> Array:
+    """Interpolates the points that have weight, with the mean y for each tied x."""
+    weights = np.broadcast_to(prior, len(smoother.x))
+    x, y, weights = (values[weights > 0] for values in (smoother.x, smoother.y, weights))
+    starts = np.flatnonzero(np.diff(x, prepend=-np.inf))
+    means = np.add.reduceat(weights * y, starts) / np.add.reduceat(weights, starts)
+    return np.interp(queries, x[starts], means)
 
 
 def _new_curve(

@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
-from fastnets.models.base import Regressor, as_labels, as_targets
+from fastnets.models.base import Regressor, as_labels, as_targets, require_targets
 from fastnets.models.inputs import (
     as_numeric,
     as_sample_weight,
@@ -170,9 +171,14 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+    classes_ : ndarray of shape (n_classes,), or a list of them
+        The labels, sorted. It is a list if y has several columns.
     """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -182,17 +188,22 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         ----------
         X : array-like of shape (n_samples, n_features)
             The rows.
-        y : array-like of shape (n_samples,)
-            Their labels.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Their labels. Each column has a vote of its own.
         sample_weight : array-like of shape (n_samples,), optional
             As in ``KNeighborsRegressor.fit``.
         """
         X = self._start_fit(X)
-        self.classes_, self.codes_ = np.unique(as_labels(y, len(X)), return_inverse=True)
+        y = require_targets(y, len(X))
+        columns = list(y.T) if y.size > len(y) else [y]
+        coded = [np.unique(as_labels(labels, len(X)), return_inverse=True) for labels in columns]
+        classes = [names for names, _ in coded]
+        self.classes_: Any = classes if len(classes) > 1 else classes[0]
+        self.codes_ = np.array([codes for _, codes in coded])
         self._store_weighted(X, sample_weight)
         return self
 
-    def predict_proba(self, X: ArrayLike | None) -> Array:
+    def predict_proba(self, X: ArrayLike | None) -> Array | list[Array]:
         """Each class's share of the vote.
 
         Parameters
@@ -202,13 +213,13 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
 
         Returns
         -------
-        ndarray of shape (n_queries, n_classes)
+        ndarray of shape (n_queries, n_classes), or a list with one for each column of y
         """
         queries, dtype = self._check_queries(X)
-        probabilities = np.empty((len(queries), len(self.classes_)), dtype)
-        for rows, votes in self._votes(queries, dtype, X is None):
-            probabilities[rows] = votes
-        return probabilities
+        tables = [np.empty((len(queries), len(names)), dtype) for names in self._class_lists()]
+        for rows, output, votes in self._votes(queries, dtype, X is None):
+            tables[output][rows] = votes
+        return tables if len(tables) > 1 else tables[0]
 
     def predict(self, X: ArrayLike | None) -> Array:
         """Predict labels.
@@ -220,21 +231,26 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
 
         Returns
         -------
-        ndarray of shape (n_queries,)
+        ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
         queries, dtype = self._check_queries(X)
-        labels = np.empty(len(queries), self.classes_.dtype)
-        for rows, votes in self._votes(queries, dtype, X is None):
-            labels[rows] = self.classes_[votes.argmax(axis=1)]
-        return labels
+        classes = self._class_lists()
+        labels = np.empty((len(queries), len(classes)), classes[0].dtype)
+        for rows, output, votes in self._votes(queries, dtype, X is None):
+            labels[rows, output] = classes[output][votes.argmax(axis=1)]
+        return labels if len(classes) > 1 else labels[:, 0]
+
+    def _class_lists(self) -> list[Array]:
+        return list(self.classes_) if len(self.codes_) > 1 else [self.classes_]
 
     def _votes(
         self, queries: Array, dtype: np.dtype[Any], leaves_self_out: bool
-    ) -> Iterator[tuple[Array, Array]]:
-        n_classes = len(self.classes_)
-        for rows, indices, shares in self._neighborhoods(
-            queries, dtype, leaves_self_out, n_classes
-        ):
-            cells = self.codes_.take(indices) + n_classes * np.arange(len(rows))[:, None]
-            votes = np.bincount(cells.ravel(), shares.ravel(), len(rows) * n_classes)
-            yield rows, votes.reshape(-1, n_classes).astype(dtype, copy=False)
+    ) -> Iterator[tuple[Array, int, Array]]:
+        """Blocks of query numbers, with a column of y and its classes' shares."""
+        sizes = [len(names) for names in self._class_lists()]
+        blocks = self._neighborhoods(queries, dtype, leaves_self_out, max(sizes))
+        for rows, indices, shares in blocks:
+            for output, (codes, n_classes) in enumerate(zip(self.codes_, sizes, strict=True)):
+                cells = codes.take(indices) + n_classes * np.arange(len(rows))[:, None]
+                votes = np.bincount(cells.ravel(), shares.ravel(), len(rows) * n_classes)
+                yield rows, output, votes.reshape(-1, n_classes).astype(dtype, copy=False)

@@ -17,7 +17,7 @@ from fastnets.models.inputs import (
     finite_blocks,
 )
 from fastnets.models.resources import refuse_oversized
-from fastnets.models.search import ALGORITHMS, SearchIndex, empty_result
+from fastnets.models.search import ALGORITHMS, SearchIndex, empty_result, joined
 from fastnets.models.search_space import SearchSpace
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array, thread_count
@@ -107,8 +107,9 @@ class NeighborsEstimator(Estimator):
         """
         queries, dtype = self._check_queries(X)
         shape = len(queries), self._check_k(n_neighbors, X is None)
-        work = f"A table of {shape[0]:,} × {shape[1]:,} neighbours"
-        refuse_oversized(shape[0] * shape[1] * (8 + dtype.itemsize), work, "Query in batches.")
+        if shape[0] > 1:
+            work = f"A table of {shape[0]:,} × {shape[1]:,} neighbours"
+            refuse_oversized(shape[0] * shape[1] * (8 + dtype.itemsize), work, "Query in batches.")
         distances, indices = np.empty(shape, dtype), np.empty(shape, np.intp)
         for rows, block in finite_blocks(queries, "X", dtype):
             own_rows = np.arange(rows.start, rows.stop) if X is None else None
@@ -226,7 +227,7 @@ class NearestNeighbors(NeighborsEstimator):
         return_distance : bool, default=True
             Whether to return the distances as well as the indices.
         sort_results : bool, default=True
-            Whether neighbours are in order of distance. Otherwise they are in order of index.
+            Whether neighbours are in order of distance. False is quicker for a wide radius.
 
         Returns
         -------
@@ -266,26 +267,31 @@ class NearestNeighbors(NeighborsEstimator):
         """Offsets, distances and indices, in CSR form."""
         radius = check_real(self.radius if radius is None else radius, "radius", "[0, inf]")
         queries, dtype = self._check_queries(X)
-        space, index, parts = self.space_, self._index(dtype), []
+        space, index, n_found = self.space_, self._index(dtype), 0
+        parts: list[tuple[Array, ...]] = []
         for rows, block in finite_blocks(queries, "X", dtype):
             placed, reach = space.place(block, True, self.n_jobs), space.search_radius(radius)
-            offsets, distances, indices = index.query_radius(placed, reach, self.n_jobs)
-            space.convert(distances)
-            is_dropped = distances > np.float64(radius)
+            found = index.query_radius(placed, reach, self.n_jobs, by_distance)
+            space.convert(found[1])
+            if space.is_cosine:
+                found = _without(np.flatnonzero(found[1] > np.float64(radius)), *found)
             if X is None:
-                is_dropped |= indices == np.arange(rows.start, rows.stop).repeat(np.diff(offsets))
-            if len(dropped := np.flatnonzero(is_dropped)):
-                offsets -= np.searchsorted(dropped, offsets)
-                distances, indices = distances[~is_dropped], indices[~is_dropped]
-            parts.append((np.diff(offsets), distances, indices))
-        counts, distances, indices = (
-            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        )
-        offsets = np.concatenate([[0], np.cumsum(counts)])
-        if by_distance:
-            return offsets, distances, indices
-        graph = self._graph(offsets, distances, indices, "distance").sorted_indices()
-        return offsets, graph.data, graph.indices.astype(np.intp)
+                own_rows = np.arange(rows.start, rows.stop).repeat(np.diff(found[0]))
+                found = _without(np.flatnonzero(found[2] == own_rows), *found)
+            offsets, distances, indices = found
+            parts.append((offsets[1:] + n_found if parts else offsets, distances, indices))
+            n_found += len(indices)
+        offsets, distances, indices = joined(parts)
+        return offsets, distances, indices
+
+
+def _without(
+    places: Array, offsets: Array, distances: Array, indices: Array
+) -> tuple[Array, Array, Array]:
+    """Removes some entries from lists in CSR form."""
+    is_kept = np.ones(len(indices), bool)
+    is_kept[places] = False
+    return offsets - np.searchsorted(places, offsets), distances[is_kept], indices[is_kept]
 
 
 def _split_rows(values: Array, offsets: Array) -> Array:

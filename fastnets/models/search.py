@@ -5,19 +5,22 @@ choice between them is free to depend on the work at hand.
 """
 
 import math
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastnets.kernels.brute_search import search_all
-from fastnets.kernels.candidates import LAST_ID, out_of_range
+from fastnets.kernels.candidates import LAST_ID
 from fastnets.kernels.distances import EUCLIDEAN, METRICS, WIDE_RANGE_EUCLIDEAN, Metric, pack_panels
 from fastnets.kernels.grid_codes import COARSE, FINE, Code
 from fastnets.kernels.grid_search import Grid, build_grid, search_grid, widened_grid
+from fastnets.kernels.radius_search import scan_radius
 from fastnets.kernels.tree_build import LEAF, Tree, build_tree
 from fastnets.kernels.tree_search import leaf_order, search_tree
 from fastnets.models.inputs import contiguous, row_slices
 from fastnets.models.resources import refuse_oversized
+from fastnets.models.search_range import differ, largest_total, out_of_range, smallest_squarable
 from fastnets.runtime import Array
 from fastnets.simd import BYTES_ARE_QUICKER
 
@@ -31,11 +34,26 @@ _USUALLY_TREE_FEATURES = 8
 _TRIAL_POINTS = 4096
 _TRIAL_QUERIES = 32
 _TRIAL_K = 8
+_CONTRAST_POINTS = 512
 _TRIAL_CYCLES = 2e7
+_FIRST_GUESS = 32  # Of the number of points within a radius.
+_WIDE_SHARE = 0.01  # A radius that takes in more of the points calls for a scan.
 _COARSE_QUERIES = 1000  # Enough to repay a second grid.
 
 # The stages of brute force: a shortlist on the coarse grid, two on the fine one, and no shortlist.
 _COARSE, _SHORT, _LONG, _DIRECT = range(4)
+
+
+class _RadiusJob(NamedTuple):
+    radius: float
+    by_distance: bool  # Otherwise the order is whichever is quickest.
+    n_alike: int  # How many queries each stands for, so that a trial refuses a large job early.
+    n_jobs: int | None
+
+    def approve(self, n_neighbors: int) -> None:
+        n_neighbors *= self.n_alike
+        work = f"A list of some {n_neighbors:,} neighbours"
+        refuse_oversized(48 * n_neighbors, work, "Use a smaller radius, or query in batches.")
 
 
 class SearchIndex:
@@ -54,6 +72,7 @@ class SearchIndex:
         if len(points) > LAST_ID - LEAF * 4:
             raise ValueError(f"A search takes fewer than 2³¹ points, but got {len(points)}.")
         self._points, self._algorithm, self._metric = points, algorithm, METRICS[metric]
+        self._smallest = smallest_squarable(points.dtype) if self._metric is EUCLIDEAN else 0.0
         self._tree: Tree | None = None
         self._grids: dict[Code, Grid] = {}
         self._coarse_lengths: dict[int, int] = {}
@@ -63,12 +82,8 @@ class SearchIndex:
         if algorithm == "kd_tree" or (algorithm == "auto" and has_few_features):
             self._built_tree(n_jobs)
 
-    def query(self, queries: Array, k: int, n_jobs: int | None, ordered: bool = True) -> Found:
-        """Distances and indices of each query's k nearest points, by distance and then by index.
-
-        ``ordered=False`` says that the caller needs only the farthest last. The result is sorted
-        all the same: any cheaper order would depend on the algorithm and on the other queries.
-        """
+    def query(self, queries: Array, k: int, n_jobs: int | None) -> Found:
+        """Distances and indices of each query's k nearest points, by distance and then by index."""
         if k > len(self._points):
             raise ValueError(f"Cannot find {k} neighbours among {len(self._points)} points.")
         found = empty_result(queries, k)
@@ -81,59 +96,72 @@ class SearchIndex:
         """``query`` into given arrays. Points beyond the radius may be given as infinitely far."""
         if len(queries) == 0:
             return
-        is_euclidean = self._metric is EUCLIDEAN
-        smallest = _smallest_squarable(queries.dtype) if is_euclidean else 0.0
+        is_euclidean, smallest = self._metric is EUCLIDEAN, self._smallest
         self._search(self._metric, queries, max(radius, smallest) * (1 + 1e-6), found, n_jobs)
-        rows = out_of_range(self._points, queries, *found, smallest, n_jobs)
+        rows = out_of_range(self._points, queries, *found, smallest)
         if len(rows) and is_euclidean:
             strays = queries[rows]
             again = empty_result(strays, found[0].shape[1])
             self._search(WIDE_RANGE_EUCLIDEAN, strays, radius, again, n_jobs)
             found[0][rows], found[1][rows] = again
-            rows = out_of_range(self._points, strays, *again, 0.0, n_jobs)
+            rows = out_of_range(self._points, strays, *again, 0.0)
         if len(rows):
             raise ValueError(f"Some distances are too large for {queries.dtype}. Rescale the data.")
 
     def query_radius(
-        self, queries: Array, radius: float, n_jobs: int | None
+        self, queries: Array, radius: float, n_jobs: int | None, by_distance: bool = True
     ) -> tuple[Array, Array, Array]:
-        """Offsets, distances and indices, in CSR form, of the points up to the radius, in order."""
-        k = 16
+        """Offsets, distances and indices, in CSR form, of the points up to the radius."""
+        k, job = _FIRST_GUESS, _RadiusJob(radius, by_distance, 1, n_jobs)
         if len(queries) > _TRIAL_QUERIES:
             trials = _sample(queries, min(len(queries) // 16, _TRIAL_QUERIES))
-            counts = self._within(trials, radius, k, len(queries) // len(trials), n_jobs)[0]
-            _refuse_too_many(int(counts.mean() * len(queries)))
+            trial = _RadiusJob(radius, False, len(queries) // len(trials), n_jobs)
+            counts = self._within(trials, k, trial)[0]
+            trial.approve(int(counts.sum()))
             k = int(1.5 * np.median(counts)) + 8
-        counts, distances, indices = self._within(queries, radius, k, 1, n_jobs)
-        return np.concatenate([[0], np.cumsum(counts)]), distances, indices
+        counts, distances, indices = self._within(queries, k, job)
+        offsets = np.zeros(len(counts) + 1, np.intp)
+        np.add.accumulate(counts, out=offsets[1:])
+        return offsets, distances, indices
 
-    def _within(
-        self, queries: Array, radius: float, k: int, n_alike: int, n_jobs: int | None
-    ) -> tuple[Array, Array, Array]:
-        """Asks for k neighbours, and for more where even the last is within the radius.
-
-        Each query stands for ``n_alike``, so that a trial refuses too large a job early.
-        """
-        k = min(k, len(self._points))
-        counts, is_full = np.empty(len(queries), np.intp), np.empty(len(queries), bool)
-        parts = [(np.empty(0, queries.dtype), np.empty(0, np.intp))]
+    def _within(self, queries: Array, k: int, job: _RadiusJob) -> tuple[Array, Array, Array]:
+        """Asks for k neighbours, and for more where even the last is within the radius."""
+        n, d = self._points.shape
+        widest = n * _WIDE_SHARE / (2 if d > 2 * _USUALLY_TREE_FEATURES else 1)
+        if k > max(widest, 4 * _FIRST_GUESS) and (scanned := self._scan_within(queries, job)):
+            return scanned
+        k, parts = min(k, n), []
         for rows in row_slices(len(queries), 8 * k):
             distances, indices = empty_result(queries[rows], k)
-            self.fill(queries[rows], (distances, indices), n_jobs, radius)
-            is_inside = distances <= np.float64(radius)
-            is_full[rows] = is_inside[:, -1] & (k < len(self._points))
-            is_inside[is_full[rows]] = False
-            counts[rows] = np.count_nonzero(is_inside, axis=1)
-            parts.append((distances[is_inside], indices[is_inside]))
-        distances, indices = map(np.concatenate, zip(*parts, strict=True))
-        if is_full.any():
+            self.fill(queries[rows], (distances, indices), job.n_jobs, job.radius)
+            is_inside = distances <= np.float64(job.radius)
+            is_full = is_inside[:, -1] & (k < n)
+            is_inside[is_full] = False
+            parts.append((is_full, is_inside.sum(axis=1), distances[is_inside], indices[is_inside]))
+        is_full, counts, distances, indices = joined(parts)
+        if n_full := int(np.count_nonzero(is_full)):
             del parts
-            _refuse_too_many(k * int(is_full.sum()) * n_alike)
-            counts[is_full], *later = self._within(queries[is_full], radius, 4 * k, n_alike, n_jobs)
+            job.approve(k * n_full)
+            counts[is_full], *later = self._within(queries[is_full], 4 * k, job)
             is_later = is_full.repeat(counts)
             distances = _interleave(distances, later[0], is_later)
             indices = _interleave(indices, later[1], is_later)
         return counts, distances, indices
+
+    def _scan_within(self, queries: Array, job: _RadiusJob) -> tuple[Array, Array, Array] | None:
+        """None if overflow or underflow spoils the scan."""
+        points, metric, smallest = self._points, self._metric, self._smallest
+        limit = largest_total(max(job.radius, smallest), points.dtype, metric is EUCLIDEAN)
+        is_bounded = limit < np.finfo(points.dtype).max
+        arguments = queries, limit if is_bounded else math.inf, job.by_distance, job.approve
+        panels = self._packed_panels(job.n_jobs)
+        counts, distances, ids = scan_radius(metric, panels, len(points), *arguments, job.n_jobs)
+        close = np.flatnonzero(distances <= 2 * smallest)
+        rows = np.searchsorted(counts.cumsum(), close, "right")
+        overflows = not is_bounded and distances.max() == np.inf
+        if overflows or differ(points, ids[close], queries, rows).any():
+            return None
+        return counts, distances, ids
 
     def locality_order(self, queries: Array, n_jobs: int | None = 1) -> Array:
         """A permutation that puts nearby queries together, if that makes searches quicker."""
@@ -156,10 +184,9 @@ class SearchIndex:
         if self._prefers_tree(metric, queries, k, is_gridded and stage <= _SHORT, n_jobs):
             search_tree(metric, self._built_tree(n_jobs), queries, limit, *found, n_jobs)
         elif not is_gridded:
-            if self._panels is None:
-                self._panels = pack_panels(points, n_jobs)
             limits = contiguous(np.full(len(queries), limit), queries.dtype)
-            search_all(metric, self._panels, None, len(points), queries, limits, *found, n_jobs)
+            panels = self._packed_panels(n_jobs)
+            search_all(metric, panels, None, len(points), queries, limits, *found, n_jobs)
         else:
             is_first_try = stage == _COARSE and radius == math.inf
             if is_first_try and (n_listed := self._coarse_length(queries, k, n_jobs)):
@@ -191,6 +218,11 @@ class SearchIndex:
             self._coarse_lengths[k] = int(1.25 * usual) + 4 if usual < longest else 0
         return self._coarse_lengths.get(k, 0)
 
+    def _packed_panels(self, n_jobs: int | None) -> Array:
+        if self._panels is None:
+            self._panels = pack_panels(self._points, n_jobs)
+        return self._panels
+
     def _built_grid(self, code: Code, n_jobs: int | None) -> Grid:
         if code not in self._grids:
             self._grids[code] = build_grid(code, self._points, n_jobs)
@@ -220,6 +252,8 @@ class SearchIndex:
     def _predict_leaves_read(self, metric: Metric, queries: Array, n_jobs: int | None) -> float:
         """Tries some queries on the tree, or on a tree of a sample while there is none."""
         points = self._points
+        if self._tree is None and metric is EUCLIDEAN and _lacks_contrast(points):
+            return math.inf  # This also spares compiling the tree.
         tree = self._tree or build_tree(_sample(points, _TRIAL_POINTS), n_jobs)
         trials = _sample(queries if len(queries) >= _TRIAL_QUERIES else points, _TRIAL_QUERIES)
         found = empty_result(trials, min(_TRIAL_K, len(points)))
@@ -228,9 +262,20 @@ class SearchIndex:
         return n_read * (len(points) / len(tree.ids)) ** (0.1 + 0.8 * n_read / len(tree.leaves))
 
 
-def _refuse_too_many(n_neighbors: int) -> None:
-    work = f"A list of some {n_neighbors:,} neighbours"
-    refuse_oversized(48 * n_neighbors, work, "Use a smaller radius, or query in batches.")
+def _lacks_contrast(points: Array) -> bool:
+    """Whether a point's nearest is over half as far as most are. No tree can prune then."""
+    if len(points) < _CONTRAST_POINTS:
+        return False
+    sample = points[np.random.default_rng(0).choice(len(points), _CONTRAST_POINTS, replace=False)]
+    with np.errstate(all="ignore"):
+        gaps = (sample[9:] - point for point in sample[:9])
+        squares = np.sort([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
+        return bool(np.median(squares[:, 0] / squares[:, _CONTRAST_POINTS // 2]) > 0.55**2)
+
+
+def joined(parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Concatenates each field of the parts."""
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _interleave(first: Array, second: Array, is_second: Array) -> Array:
@@ -249,12 +294,6 @@ def empty_result(queries: Array, k: int) -> Found:
 
 def _total_at(metric: Metric, distance: float) -> float:
     return distance * distance if metric is EUCLIDEAN else distance
-
-
-def _smallest_squarable(dtype: np.dtype) -> float:
-    """The distance under which underflow can cost digits."""
-    limits = np.finfo(dtype)
-    return math.sqrt(limits.smallest_normal / limits.eps)
 
 
 def _fine_length(metric: Metric, points: Array, k: int, stage: int) -> int:

@@ -9,7 +9,7 @@ from fastnets.runtime import Array
 def binary_scaling(values: Array) -> Scaling:
     """Brings columns within ±2, by a power of two and a shift that costs no value any digits."""
     low, high = (np.asarray(end, np.float64) for end in (values.min(axis=0), values.max(axis=0)))
-    shift = np.clip(0.0, low, high)
+    shift = np.minimum(np.maximum(low, 0.0), high)
     return Scaling(shift, np.ldexp(0.5, np.frexp(np.maximum(high - shift, shift - low))[1]))
 
 

@@ -1,6 +1,7 @@
 """The register tile: the inner loop of every matrix product and every table of distances."""
 
 import math
+from ctypes import addressof, c_char
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,4 +85,4 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
     alignment = max(VECTOR_BYTES, 64)
     size = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else math.prod(shape))
     raw = np.zeros(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % alignment)
+    return np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw.data)) % alignment)

@@ -1,0 +1,73 @@
+"""All points within a radius, by one scan. It suits radii that take in a good share of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastnets.kernels.brute_search import list_within
+from fastnets.kernels.candidates import Lists, keep_nearest, list_at
+from fastnets.kernels.distances import Metric
+from fastnets.runtime import Array, compiled, run_tasks, thread_count
+from fastnets.simd import TILE_ROWS
+
+_PAIRS_PER_BATCH = 2**20
+
+
+def scan_radius(
+    metric: Metric,
+    panels: Array,
+    n_points: int,
+    queries: Array,
+    limit: float,
+    by_distance: bool,
+    approve: Callable[[int], None],
+    n_jobs: int | None,
+) -> tuple[Array, Array, Array]:
+    """Counts, distances and indices of the points whose totals are within the limit.
+
+    ``approve`` is told how many neighbours to expect, before memory is taken for them.
+    """
+    dtype, n_threads = queries.dtype, thread_count(n_jobs)
+    batch = min(max(_PAIRS_PER_BATCH // n_points, 2 * TILE_ROWS * n_threads), len(queries))
+    lists, sorting = (Lists.empty(n, n_points // 2, dtype) for n in (batch, n_threads))
+    offsets = np.zeros(len(queries) + 1, np.intp)
+    distances, indices = np.empty(0, dtype), np.empty(0, np.intp)
+    for start in range(0, len(queries), batch):
+        stop = min(start + batch, len(queries))
+        counts = list_within(metric, panels, n_points, queries[start:stop], limit, lists, n_jobs)
+        offsets[start + 1 : stop + 1] = offsets[start] + counts.cumsum()
+        if offsets[stop] > len(indices):
+            expected = int(offsets[stop]) * len(queries) // stop
+            approve(expected)
+            # Pages that are never written cost nothing, so the guess can be generous.
+            size = expected if stop == len(queries) else 3 * expected // 2
+            distances, indices = (_grown(old, offsets[start], size) for old in (distances, indices))
+        arguments = metric, lists, offsets[start:], by_distance, sorting, distances, indices
+        run_tasks(_write_list, stop - start, *arguments, n_jobs=n_jobs)
+    return np.diff(offsets), distances[: offsets[-1]], indices[: offsets[-1]]
+
+
+def _grown(values: Array, n_kept: int, size: int) -> Array:
+    grown = np.empty(size, values.dtype)
+    grown[:n_kept] = values[:n_kept]
+    return grown
+
+
+@compiled
+def _write_list(
+    row: int,
+    thread: int,
+    metric: Metric,
+    lists: Lists,
+    offsets: Array,
+    by_distance: bool,
+    sorting: Lists,
+    distances: Array,
+    indices: Array,
+) -> None:
+    (totals, ids), (spare, keys) = list_at(lists, row), list_at(sorting, thread)
+    start, count = np.uintp(offsets[row]), offsets[row + 1] - offsets[row]
+    if by_distance:
+        keep_nearest(totals, ids, count, count, spare, keys)
+    for i in range(np.uintp(count)):
+        distances[start + i], indices[start + i] = metric.finish(totals[i]), ids[i]
