@@ -135,9 +135,9 @@ def test_graphs_equal_scikit_learns(rng, metric, mode, method):
 
 def test_radius_order_and_boundary():
     model = NearestNeighbors(radius=2).fit([[3.0], [1.0], [0.0], [3.5]])
-    distances, indices = model.radius_neighbors([[1.0]])
+    distances, indices = model.radius_neighbors([[1.0]], sort_results=True)
     assert (list(distances[0]), list(indices[0])) == ([0, 1, 2], [1, 2, 0])
-    distances, indices = model.radius_neighbors([[1.0]], sort_results=False)
+    distances, indices = model.radius_neighbors([[1.0]])
     assert dict(zip(indices[0], distances[0], strict=True)) == {0: 2, 1: 0, 2: 1}
 
 

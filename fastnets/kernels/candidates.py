@@ -4,7 +4,7 @@ A search appends whatever lies within its bound, unsorted and without a branch. 
 is crowded is it sorted and cut to k, which tightens the bound. The order is by total, then by id.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -48,10 +48,12 @@ class Lists(NamedTuple):
     ids: Array
 
     @classmethod
-    def empty(cls, n_lists: int, k: int, dtype: DTypeLike) -> Self:
+    def empty(cls, n_lists: int, k: int, dtype: DTypeLike, is_aligned: bool = True) -> Self:
+        """Aligned lists are a little quicker to sort, and slower to allocate."""
         n_vectors = (crowd.function(k) + _MOST_APPENDED) // _WIDEST_VECTOR + 2
         shape = n_lists, n_vectors * _WIDEST_VECTOR
-        return cls(aligned_zeros(shape, dtype), aligned_zeros(shape, np.int32))
+        allocate: Any = aligned_zeros if is_aligned else np.empty
+        return cls(allocate(shape, dtype), allocate(shape, np.int32))
 
 
 @inlined

@@ -28,8 +28,11 @@ def scan_radius(
     ``approve`` is told how many neighbours to expect, before memory is taken for them.
     """
     dtype, n_threads = queries.dtype, thread_count(n_jobs)
-    batch = min(max(_PAIRS_PER_BATCH // n_points, 2 * TILE_ROWS * n_threads), len(queries))
-    lists, sorting = (Lists.empty(n, n_points // 2, dtype) for n in (batch, n_threads))
+    share = TILE_ROWS * n_threads
+    batch = min(share * max(_PAIRS_PER_BATCH // (n_points * share), 2), len(queries))
+    # A list has room for over 2k points.
+    lists = Lists.empty(batch, n_points // 2, dtype, is_aligned=False)
+    sorting = Lists.empty(n_threads, n_points // 2 if by_distance else 0, dtype)
     offsets = np.zeros(len(queries) + 1, np.intp)
     distances, indices = np.empty(0, dtype), np.empty(0, np.intp)
     for start in range(0, len(queries), batch):

@@ -53,7 +53,8 @@ def search_tree(
     longest = max(_TERMS_PER_TASK // (most_read * d + 64 * k), 1)
     step = min(longest, max(n_queries // 8, 64), _QUERIES_PER_TASK)
     n_tasks = -(-n_queries // step)
-    scratch = Lists.empty(min(thread_count(n_jobs), n_tasks) * _N_LISTS, k, queries.dtype)
+    n_lists = _N_LISTS * (min(thread_count(n_jobs), n_tasks) if n_tasks > 1 else 1)
+    scratch = Lists.empty(n_lists, k, queries.dtype, n_tasks > 1)
     order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
     arguments = metric, tree, queries, order, step, limit, scratch, distances, indices, n_read
     variant = metric, tree.leaves.dtype, queries.dtype, queries.flags.c_contiguous, type(limit)

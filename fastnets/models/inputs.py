@@ -4,6 +4,7 @@ import math
 import numbers
 import sys
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -132,11 +133,18 @@ def check_integer(value: Any, name: str, minimum: int = 1) -> int:
     return int(value)
 
 
-def check_real(value: Any, name: str, bounds: str = "[0, inf)") -> float:
-    """A finite number within ``bounds``, an interval such as "(0, 1]"."""
+@cache
+def _interval(bounds: str) -> tuple[float, float, list[float]]:
+    """The two ends, and those of them that belong to the interval."""
     low, high = map(float, bounds[1:-1].split(","))
     ends = [end for end, bracket in ((low, bounds[0]), (high, bounds[-1])) if bracket in "[]"]
-    number = float(value) if isinstance(value, numbers.Real) else math.nan
+    return low, high, ends
+
+
+def check_real(value: Any, name: str, bounds: str = "[0, inf)") -> float:
+    """A finite number within ``bounds``, an interval such as "(0, 1]"."""
+    low, high, ends = _interval(bounds)
+    number = float(value) if isinstance(value, (float, numbers.Real)) else math.nan
     if not (low < number < high or number in ends):
         raise ValueError(f"{name} must be a number in {bounds}, got {value!r}.")
     return number

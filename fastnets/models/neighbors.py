@@ -60,7 +60,8 @@ class NeighborsEstimator(Estimator):
         """The queries, which are the fitted rows if X is None, and the dtype of the search."""
         self._check_fitted()
         queries = self.points_ if X is None else self._check_X(X)
-        return queries, compute_dtype(self.points_, queries)
+        is_alike = queries.dtype == self.points_.dtype
+        return queries, queries.dtype if is_alike else compute_dtype(self.points_, queries)
 
     def _check_k(self, n_neighbors: int | None, leaves_self_out: bool) -> int:
         k = check_integer(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
@@ -107,9 +108,12 @@ class NeighborsEstimator(Estimator):
         """
         queries, dtype = self._check_queries(X)
         shape = len(queries), self._check_k(n_neighbors, X is None)
-        if shape[0] > 1:
-            work = f"A table of {shape[0]:,} × {shape[1]:,} neighbours"
-            refuse_oversized(shape[0] * shape[1] * (8 + dtype.itemsize), work, "Query in batches.")
+        if shape[0] == 1 and X is not None:  # Blocks would cost a good part of the search.
+            distances, indices = found = np.empty(shape, dtype), np.empty(shape, np.intp)
+            self._find(finite(queries, "X", dtype), None, found)
+            return found if return_distance else indices
+        work = f"A table of {shape[0]:,} × {shape[1]:,} neighbours"
+        refuse_oversized(shape[0] * shape[1] * (8 + dtype.itemsize), work, "Query in batches.")
         distances, indices = np.empty(shape, dtype), np.empty(shape, np.intp)
         for rows, block in finite_blocks(queries, "X", dtype):
             own_rows = np.arange(rows.start, rows.stop) if X is None else None
@@ -214,7 +218,7 @@ class NearestNeighbors(NeighborsEstimator):
         X: ArrayLike | None = None,
         radius: float | None = None,
         return_distance: bool = True,
-        sort_results: bool = True,
+        sort_results: bool = False,
     ) -> Any:
         """Find the fitted rows within a radius, the boundary included.
 
@@ -226,8 +230,9 @@ class NearestNeighbors(NeighborsEstimator):
             Overrides the model's.
         return_distance : bool, default=True
             Whether to return the distances as well as the indices.
-        sort_results : bool, default=True
-            Whether neighbours are in order of distance. False is quicker for a wide radius.
+        sort_results : bool, default=False
+            Whether to order the neighbours by distance and then by index. Otherwise they come in
+            the order that is quickest.
 
         Returns
         -------
@@ -243,7 +248,7 @@ class NearestNeighbors(NeighborsEstimator):
         X: ArrayLike | None = None,
         radius: float | None = None,
         mode: str = "connectivity",
-        sort_results: bool = True,
+        sort_results: bool = False,
     ) -> csr_matrix:
         """The result of ``radius_neighbors`` as a sparse matrix.
 

@@ -37,7 +37,7 @@ _TRIAL_K = 8
 _CONTRAST_POINTS = 512
 _TRIAL_CYCLES = 2e7
 _FIRST_GUESS = 32  # Of the number of points within a radius.
-_WIDE_SHARE = 0.01  # A radius that takes in more of the points calls for a scan.
+_WIDE_SHARE = 0.2  # Of the points, in one dimension. A wider radius calls for a scan.
 _COARSE_QUERIES = 1000  # Enough to repay a second grid.
 
 # The stages of brute force: a shortlist on the coarse grid, two on the fine one, and no shortlist.
@@ -114,7 +114,7 @@ class SearchIndex:
         """Offsets, distances and indices, in CSR form, of the points up to the radius."""
         k, job = _FIRST_GUESS, _RadiusJob(radius, by_distance, 1, n_jobs)
         if len(queries) > _TRIAL_QUERIES:
-            trials = _sample(queries, min(len(queries) // 16, _TRIAL_QUERIES))
+            trials = _sample(queries, min(len(queries) // 64 + 2, _TRIAL_QUERIES))
             trial = _RadiusJob(radius, False, len(queries) // len(trials), n_jobs)
             counts = self._within(trials, k, trial)[0]
             trial.approve(int(counts.sum()))
@@ -127,7 +127,7 @@ class SearchIndex:
     def _within(self, queries: Array, k: int, job: _RadiusJob) -> tuple[Array, Array, Array]:
         """Asks for k neighbours, and for more where even the last is within the radius."""
         n, d = self._points.shape
-        widest = n * _WIDE_SHARE / (2 if d > 2 * _USUALLY_TREE_FEATURES else 1)
+        widest = n * max(_WIDE_SHARE / d, _WIDE_SHARE / 32)
         if k > max(widest, 4 * _FIRST_GUESS) and (scanned := self._scan_within(queries, job)):
             return scanned
         k, parts = min(k, n), []
@@ -298,6 +298,7 @@ def _total_at(metric: Metric, distance: float) -> float:
 
 def _fine_length(metric: Metric, points: Array, k: int, stage: int) -> int:
     """0 if the grid is not worth trying. Ranking a listed point costs some 30 direct sums."""
-    length = {_SHORT: k + 4 + k // 8, _LONG: 3 * k + 64, _DIRECT: 0}[stage]
-    is_quicker = metric is EUCLIDEAN and points.shape[1] >= 4 and 64 * length < len(points)
-    return length if is_quicker else 0
+    if metric is not EUCLIDEAN or points.shape[1] < 4 or stage == _DIRECT:
+        return 0
+    length = k + 4 + k // 8 if stage == _SHORT else 3 * k + 64
+    return length if 64 * length < len(points) else 0

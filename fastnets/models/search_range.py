@@ -21,12 +21,16 @@ def out_of_range(
     points: Array, queries: Array, distances: Array, indices: Array, smallest: float
 ) -> Array:
     """The rows with an infinite distance, or with one under ``smallest`` to a different point."""
-    if len(queries) == 1 and smallest <= distances[0, 0] and distances[0, -1] < np.inf:
-        return np.empty(0, np.intp)
+    tiny = 4 * smallest / _epsilon(queries.dtype)  # Only floats below it can differ by so little.
+    if len(queries) == 1:  # Array operations would cost more than the search did.
+        is_bounded = distances[0, -1] < math.inf or indices[0, -1] == MISSING
+        if is_bounded and (
+            distances[0, 0] >= smallest or min(map(abs, queries[0].tolist())) > tiny
+        ):
+            return np.empty(0, np.intp)
     is_wrong = (distances[:, -1] == np.inf) & (indices[:, -1] != MISSING)
     close = np.flatnonzero(distances[:, 0] < smallest)
-    # Floats that differ by so little are themselves near 0.
-    is_tiny = np.abs(queries.take(close, axis=0)) < 4 * smallest / _epsilon(queries.dtype)
+    is_tiny = np.abs(queries.take(close, axis=0)) < tiny
     close = close[is_tiny.any(axis=1)] if is_tiny.any() else close[:0]
     rows, places = np.nonzero(distances[close] < smallest)
     rows = close[rows]
@@ -53,5 +57,6 @@ def largest_total(radius: float, dtype: np.dtype, is_squared: bool) -> float:
     return float(total)
 
 
+@cache
 def _epsilon(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).eps)
