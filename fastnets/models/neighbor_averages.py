@@ -197,9 +197,9 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         y = require_targets(y, len(X))
         columns = list(y.T) if y.size > len(y) else [y]
         coded = [np.unique(as_labels(labels, len(X)), return_inverse=True) for labels in columns]
-        classes = [names for names, _ in coded]
-        self.classes_: Any = classes if len(classes) > 1 else classes[0]
-        self.codes_ = np.array([codes for _, codes in coded])
+        classes, codes = zip(*coded, strict=True)
+        self.classes_: Any = list(classes) if len(columns) > 1 else classes[0]
+        self.codes_ = np.array(codes) if len(columns) > 1 else codes[0]
         self._store_weighted(X, sample_weight)
         return self
 
@@ -241,16 +241,17 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         return labels if len(classes) > 1 else labels[:, 0]
 
     def _class_lists(self) -> list[Array]:
-        return list(self.classes_) if len(self.codes_) > 1 else [self.classes_]
+        return self.classes_ if self.codes_.ndim == 2 else [self.classes_]
 
     def _votes(
         self, queries: Array, dtype: np.dtype[Any], leaves_self_out: bool
     ) -> Iterator[tuple[Array, int, Array]]:
         """Blocks of query numbers, with a column of y and its classes' shares."""
         sizes = [len(names) for names in self._class_lists()]
+        columns = np.atleast_2d(self.codes_)
         blocks = self._neighborhoods(queries, dtype, leaves_self_out, max(sizes))
         for rows, indices, shares in blocks:
-            for output, (codes, n_classes) in enumerate(zip(self.codes_, sizes, strict=True)):
+            for output, (codes, n_classes) in enumerate(zip(columns, sizes, strict=True)):
                 cells = codes.take(indices) + n_classes * np.arange(len(rows))[:, None]
                 votes = np.bincount(cells.ravel(), shares.ravel(), len(rows) * n_classes)
                 yield rows, output, votes.reshape(-1, n_classes).astype(dtype, copy=False)
