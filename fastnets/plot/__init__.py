@@ -1,0 +1,16 @@
+"""Pictures of fitted models. They need Matplotlib, which the ``plot`` extra installs.
+
+Each function draws on ``ax``, or else on a new figure, and returns the axes.
+"""
+
+from fastnets.plot.curves import alpha_curve, fitted_curve, training_curves
+from fastnets.plot.maps import centers, decision_regions, surface
+
+__all__ = [
+    "alpha_curve",
+    "centers",
+    "decision_regions",
+    "fitted_curve",
+    "surface",
+    "training_curves",
+]
