@@ -242,3 +242,10 @@ def test_bad_arguments(arguments, message):
 def test_bad_weights(weights):
     with pytest.raises(ValueError, match="weights"):
         kernel_matvec(SQUARE, SQUARE, weights)
+
+
+@pytest.mark.parametrize("function", [kernel_matrix, kernel_operator])
+def test_swapped_columns_are_refused(function):
+    frame = pytest.importorskip("pandas").DataFrame(np.eye(2), columns=["a", "b"])
+    with pytest.raises(ValueError, match="columns"):
+        function(frame, frame[["b", "a"]])

@@ -48,7 +48,7 @@ from fastnets.simd.microkernel import keep_rolled
 
 _STRIP = 256
 _BLOCK_BYTES = 2**17  # Of centres, which stay in the second-level cache while the rows pass.
-_FEWEST_FEATURES_FOR_PRODUCTS = 32
+_FEWEST_FOR_PRODUCTS = 32  # Of features, and of centres.
 _MOST_CANCELLATION = 6  # The factor by which rounding errors in the norms may grow in φ.
 _NORMS_PER_TASK = 128 * TILE_ROWS
 # Work is counted in steps, each of which is one feature of one pair.
@@ -75,7 +75,7 @@ def pack_centers(
 ) -> Centers:
     """``points`` is C-ordered, and its dtype is that of all later arithmetic."""
     sigma = float(sigma)
-    if points.shape[1] >= _FEWEST_FEATURES_FOR_PRODUCTS and radial.steepness < math.inf:
+    if min(points.shape) >= _FEWEST_FOR_PRODUCTS and radial.steepness < math.inf:
         with np.errstate(over="ignore", invalid="ignore"):
             origin = points[:: len(points) // 256 + 1].mean(axis=0)
         shifted, norms = _shift(points, origin, n_jobs)

@@ -54,6 +54,17 @@ def as_matrix(values: ArrayLike, name: str) -> Array:
     return array
 
 
+def column_names(values: Any) -> list[str]:
+    """Those of a data frame, and none for anything else."""
+    return [name for name in getattr(values, "columns", ()) if isinstance(name, str)]
+
+
+def refuse_other_columns(columns: list[str], name: str, others: list[str], other: str) -> None:
+    """Refuses the same features in another order. Different names may well mean the same."""
+    if columns != others and sorted(columns) == sorted(others):
+        raise ValueError(f"{name} has the columns {columns}, but {other} has them as {others}.")
+
+
 def compute_dtype(*arrays: Array | DTypeLike) -> np.dtype[Any]:
     """float32 if that holds every input exactly, else float64."""
     is_single = np.result_type(*arrays, np.float32) == np.float32

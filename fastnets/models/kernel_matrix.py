@@ -1,29 +1,33 @@
 """Tables of a radial function over all pairs of points, and their products with vectors."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastnets.kernels.gaussian_grid import FEWEST_PAIRS, MOST_FEATURES, GaussianGrid
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
-from fastnets.kernels.radial import RADIAL_FUNCTIONS
+from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
 from fastnets.models.inputs import (
     as_matrix,
     as_numeric,
     check_choice,
     check_real,
+    column_names,
     compute_dtype,
     contiguous,
     finite,
     refuse_non_finite,
+    refuse_other_columns,
     row_slices,
 )
 from fastnets.models.norm import Coordinates, as_norm, middle_of
 from fastnets.models.resources import refuse_oversized
 from fastnets.models.scaling import Scaling
+from fastnets.models.state import Stateful
 from fastnets.runtime import Array
 
 if TYPE_CHECKING:
@@ -104,7 +108,7 @@ def kernel_matvec(
     ndarray of shape (n,) or (n, n_columns)
         float32 if that holds X, Y and the weights exactly, else float64.
     """
-    return _Pairs(X, Y, kernel, sigma, norm, n_jobs).multiplier()(weights)
+    return _Pairs(X, Y, kernel, sigma, norm, n_jobs).multiply(weights)
 
 
 def kernel_operator(
@@ -129,11 +133,12 @@ def kernel_operator(
     """
     from scipy.sparse.linalg import LinearOperator
 
+    refuse_other_columns(column_names(X), "X", column_names(Y), "Y")
     X = as_matrix(X, "X").copy()
     Y = X if Y is None else as_matrix(Y, "Y").copy()
     pairs = _Pairs(X, Y, kernel, sigma, norm, n_jobs)
-    forward = pairs.multiplier()
-    backward = forward if Y is X else _Pairs(Y, X, kernel, sigma, norm, n_jobs).multiplier()
+    forward = pairs.multiply
+    backward = forward if Y is X else _Pairs(Y, X, kernel, sigma, norm, n_jobs).multiply
     return LinearOperator(pairs.shape, forward, backward, forward, pairs.dtype, backward)
 
 
@@ -156,20 +161,21 @@ def _largest_size(points: Array, name: str) -> float:
     return largest
 
 
-class _Pairs:
+class _Pairs(Stateful):
     """Checked arguments, and the coordinates and precision in which the kernels can take them."""
 
     def __init__(
         self, X: Any, Y: Any, kernel: str, sigma: Any, norm: Any, n_jobs: int | None
     ) -> None:
         check_choice(kernel, "kernel", RADIAL_FUNCTIONS)
-        self.radial, self.n_jobs = RADIAL_FUNCTIONS[kernel], n_jobs
+        self.kernel, self.n_jobs = kernel, n_jobs
+        refuse_other_columns(column_names(X), "X", column_names(Y), "Y")
         self.X = X = as_matrix(X, "X")
         self.Y = Y = X if Y is None else as_matrix(Y, "Y")
         if X.shape[1] != Y.shape[1]:
             raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
         self.shape, self.dtype = (len(X), len(Y)), compute_dtype(X, Y)
-        largest = max(_largest_size(X, "X"), _largest_size(Y, "Y"))
+        largest = max(_largest_size(X, "X"), 0 if Y is X else _largest_size(Y, "Y"))
         self._choose_coordinates(sigma, as_norm(norm, X.shape[1]))
         if self.coordinates:
             largest = max(float(abs(block).max()) for Z in (X, Y) for _, block in self._blocks(Z))
@@ -177,6 +183,10 @@ class _Pairs:
         self._may_overflow = stress > _SAFE_IN_FLOAT32
         is_blurred = self.coordinates and largest > _SHARP_IN_FLOAT32 * self.sigma
         self._precision = np.dtype(np.float64) if self._may_overflow or is_blurred else self.dtype
+
+    @property
+    def radial(self) -> RadialFunction:
+        return RADIAL_FUNCTIONS[self.kernel]
 
     def _choose_coordinates(self, sigma: Any, matrix: Array | None) -> None:
         """Leaves the points as they are if it can, because then their differences are exact."""
@@ -213,6 +223,10 @@ class _Pairs:
     def _centers(self, points: Array, precision: Any) -> Centers:
         return pack_centers(self.radial, self._placed(points, precision), self.sigma, self.n_jobs)
 
+    @cached_property
+    def _packed(self) -> dict[np.dtype, Centers]:
+        return {}
+
     def fill(self, out: Array) -> None:
         X, Y, precision = self.X, self.Y, np.promote_types(self._precision, out.dtype)
         if 4 * len(X) < min(X.shape[1], len(Y) / 100):  # Packing Y would cost more than the table.
@@ -225,28 +239,52 @@ class _Pairs:
             if not is_direct:
                 self._deliver(values, out[rows])
 
-    def multiplier(self) -> Callable[[ArrayLike], Array]:
-        """The product with weights, as a function that packs the centres only once."""
-        centers = cache(partial(self._centers, self.Y))
+    def multiply(self, given: ArrayLike) -> Array:
+        if np.iscomplexobj(given):
+            return self.multiply(np.real(given)) + 1j * self.multiply(np.imag(given))
+        weights = as_numeric(given, "weights")
+        if weights.ndim not in (1, 2) or len(weights) != len(self.Y) or weights.size == 0:
+            raise ValueError(
+                f"weights must be 1-D or 2-D, with a row for each of the {len(self.Y)} rows "
+                f"of Y, but has shape {weights.shape}."
+            )
+        precision = compute_dtype(self._precision, weights)
+        columns = finite(weights, "weights", precision).reshape(len(weights), -1)
+        out = np.empty((len(self.X), columns.shape[1]), compute_dtype(self.dtype, weights))
+        if grid := self._quicker_grid(columns.shape[1], precision):
+            self._sum_on_grid(grid, columns, out)
+        else:
+            self._sum_over_pairs(columns, out)
+        return out.reshape(len(out), *weights.shape[1:])
 
-        def multiply(given: ArrayLike) -> Array:
-            if np.iscomplexobj(given):
-                return multiply(np.real(given)) + 1j * multiply(np.imag(given))
-            weights = as_numeric(given, "weights")
-            if weights.ndim not in (1, 2) or len(weights) != len(self.Y) or weights.size == 0:
-                raise ValueError(
-                    f"weights must be 1-D or 2-D, with a row for each of the {len(self.Y)} rows "
-                    f"of Y, but has shape {weights.shape}."
-                )
-            precision = compute_dtype(self._precision, weights)
-            columns = finite(weights, "weights", precision).reshape(len(weights), -1)
-            expansion = Expansion(centers(precision), columns)
-            out = np.empty((len(self.X), columns.shape[1]), compute_dtype(self.dtype, weights))
-            for rows, block in self._blocks(self.X, precision, out.shape[1]):
-                self._deliver(expansion.values(block, self.n_jobs), out[rows])
-            return out.reshape(len(out), *weights.shape[1:])
+    def _sum_over_pairs(self, columns: Array, out: Array) -> None:
+        precision = columns.dtype
+        if precision not in self._packed:  # An operator packs its centres only once.
+            self._packed[precision] = self._centers(self.Y, precision)
+        expansion = Expansion(self._packed[precision], columns)
+        for rows, block in self._blocks(self.X, precision, out.shape[1]):
+            self._deliver(expansion.values(block, self.n_jobs), out[rows])
 
-        return multiply
+    def _sum_on_grid(self, grid: GaussianGrid, columns: Array, out: Array) -> None:
+        blocks = partial(self._blocks, n_results=sum(grid.shape))
+        for weights, sums in zip(columns.T, out.T, strict=True):
+            values = grid.spread(blocks(self.Y), weights, self.n_jobs)
+            for rows, block in blocks(self.X):
+                self._deliver(grid.gather(block, values, self.n_jobs), sums[rows])
+
+    def _quicker_grid(self, n_targets: int, precision: Any) -> GaussianGrid | None:
+        if self.kernel != "gaussian" or math.prod(self.shape) < FEWEST_PAIRS:
+            return None
+        if self._placed(self.Y[:1], np.float64).size > MOST_FEATURES:
+            return None
+        low, high = self._box(self.X) / 2 + self._box(self.Y) / 2
+        grid = GaussianGrid.covering(low, high, self.sigma, precision)
+        return grid if grid and grid.pays(*self.shape, n_targets, precision) else None
+
+    def _box(self, points: Array) -> Array:
+        """A row of the least coordinates, and a row of the greatest."""
+        ends = np.array([[(x.min(), x.max()) for x in each.T] for _, each in self._blocks(points)])
+        return np.array([ends.min(axis=(0, 2)), ends.max(axis=(0, 2))])
 
     def _deliver(self, values: Array, out: Array) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
