@@ -245,3 +245,32 @@ def test_functions_do_not_import_scikit_learn(run_python):
         print("sklearn" in sys.modules)
     """
     assert run_python(code) == "False"
+
+
+@pytest.mark.parametrize(("kernel", "far"), [("cubic", 1e6), ("quintic", 1e4)])
+def test_stray_site_does_not_spoil_the_rest(sites, queries, kernel, far):
+    X = np.vstack([sites, [far, far]])
+    with pytest.warns(LinAlgWarning, match="misfit"):
+        f = RBFInterpolator(X, waves(X), kernel=kernel)
+    usual = abs(RBFInterpolator(sites, waves(sites), kernel=kernel)(queries) - waves(queries)).max()
+    assert abs(f(queries) - waves(queries)).max() < 3 * usual
+    assert_allclose(f(sites), waves(sites), atol=1e-5)
+
+
+def test_automatic_epsilon_ignores_a_stray_site(sites, queries):
+    X = np.vstack([sites, [1e6, 1e6]])
+    f = RBFInterpolator(X, waves(X), kernel="gaussian", epsilon="auto")
+    assert np.std(f(queries) - waves(queries)) < 0.05
+
+
+def test_copies_do_not_fool_automatic_smoothing(rng, sites, queries):
+    noisy = waves(sites) + rng.normal(0, 0.2, len(sites))
+    once = RBFInterpolator(sites, noisy, smoothing="auto")
+    thrice = RBFInterpolator(np.tile(sites, (3, 1)), np.tile(noisy, 3), smoothing="auto")
+    assert_allclose(thrice(queries), once(queries), atol=1e-8)
+
+
+def test_swapped_columns_are_refused(sites):
+    frame = pytest.importorskip("pandas").DataFrame(sites, columns=["a", "b"])
+    with pytest.raises(ValueError, match="columns"):
+        RBFInterpolator(frame, waves(sites))(frame[["b", "a"]])

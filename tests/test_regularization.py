@@ -226,3 +226,9 @@ def test_bad_requests():
         RegularizationNetwork().fit(X, y, X_val=X, y_val=y)
     with pytest.raises(ValueError, match="positive definite"):
         RegularizationNetwork("multiquadric").fit(X, y).predict(Q, return_std=True)
+
+
+@pytest.mark.parametrize("n_far", [1, 30])
+def test_distant_rows_do_not_hide_the_right_width(n_far):
+    model = RegularizationNetwork().fit(np.vstack([X, X[:n_far] + 1e6]), np.r_[y, y[:n_far]])
+    assert model.score(Q, truth(Q)) > 0.9

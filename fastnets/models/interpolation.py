@@ -17,8 +17,10 @@ from fastnets.models.inputs import (
     as_numeric,
     check_integer,
     check_real,
+    column_names,
     finite,
     refuse_hidden_values,
+    refuse_other_columns,
     row_slices,
 )
 from fastnets.models.interpolants import (
@@ -27,7 +29,7 @@ from fastnets.models.interpolants import (
     LocalInterpolant,
     Problem,
 )
-from fastnets.models.interpolation_tuning import Tuner
+from fastnets.models.interpolation_tuning import Tuner, without_copies
 from fastnets.models.kernel_system import MISFIT_TOLERANCE, orthonormal_basis, warn_of_misfit
 from fastnets.models.polynomial_tail import PolynomialTail
 from fastnets.models.resources import blas_threads, refuse_oversized
@@ -90,6 +92,7 @@ class RBFInterpolator(Stateful):
         n_jobs: int | None = None,
     ) -> None:
         self.y, self.n_jobs = finite(_as_points(y, "y"), "y", np.float64).copy(), n_jobs
+        self._columns = column_names(y)
         self.d, self.d_shape, self._is_complex = _as_values(d, len(self.y))
         self.kernel = kernel.lower() if isinstance(kernel, str) else repr(kernel)
         if self.kernel not in RADIAL_FUNCTIONS:
@@ -165,12 +168,15 @@ class RBFInterpolator(Stateful):
         return replace(base, sigma=sigma, smoothing=base.smoothing * factor)
 
     def _tune(self, base: Problem, smooths: bool, widens: bool) -> Problem:
-        tuner = Tuner(base, self._k, smooths, self.n_jobs)
+        distinct = without_copies(base) if smooths else base
+        k = self._k if self._k and self._k < len(distinct.points) else None
+        tuner = Tuner(distinct, k, smooths, self.n_jobs)
         if widens:
-            width = tuner.width(lambda width: self._with_epsilon(base, 1 / (width * self._unit)))
+            width = tuner.width(lambda each: self._with_epsilon(distinct, 1 / (each * self._unit)))
             self.epsilon = 1 / (width * self._unit)
         if smooths:
-            ours = tuner.smoothing(self._with_epsilon(base, self.epsilon))
+            ours = tuner.smoothing(self._with_epsilon(distinct, self.epsilon))
+            ours *= len(base.points) / len(distinct.points)  # Copies pull harder on the fit.
             self.smoothing = np.full(len(self.y), ours / self._shape(self.epsilon)[1])
             return replace(base, smoothing=self.smoothing)
         return base
@@ -190,6 +196,7 @@ class RBFInterpolator(Stateful):
         return LocalInterpolant(self._problem, self._k, self.n_jobs)
 
     def _evaluate(self, x: ArrayLike, differentiate: bool) -> Array:
+        refuse_other_columns(column_names(x), "`x`", self._columns, "`y`")
         x, n_features, interpolant = _as_points(x, "x"), self.y.shape[1], self._interpolant
         if x.shape[1] != n_features:
             raise ValueError(
@@ -247,6 +254,8 @@ def _as_values(d: ArrayLike, n_sites: int) -> tuple[Array, tuple[int, ...], bool
 
 
 def _as_smoothing(smoothing: Any, n_sites: int) -> Array:
+    if isinstance(smoothing, str):
+        raise ValueError(f"`smoothing` must be 'auto' or numbers, got {smoothing!r}.")
     amounts = finite(as_numeric(smoothing, "smoothing"), "smoothing", np.float64)
     if amounts.shape not in ((), (n_sites,)) or amounts.min() < 0:
         raise ValueError(

@@ -17,12 +17,19 @@ _LEAST_SMOOTHING = 1e-12
 _UNSTABLE = 1e100  # An error that ranks a width behind every stable one.
 
 
+def without_copies(problem: Problem) -> Problem:
+    """Copies of a site with its value would vouch for each other when one is left out."""
+    table = np.hstack([problem.points, problem.targets])
+    return problem.on(np.sort(np.unique(table, axis=0, return_index=True)[1]))
+
+
 class Tuner:
     """Errors are exact on a few hundred sites, and come from a fixed random sample on more."""
 
     def __init__(self, base: Problem, k: int | None, smooths: bool, n_jobs: int | None) -> None:
         self._smooths, self._n_jobs = smooths, n_jobs
         self._order = np.random.default_rng(0).permutation(len(base.points))
+        self._sample = base.points[self._order[:_ROWS_TO_SCAN]]
         self._neighbors: Array | None = None
         self.typical_distance = float(np.linalg.norm(base.points.std(axis=0))) or 1.0
         if k is not None and k <= MOST_FOR_ELIMINATION:
@@ -39,7 +46,7 @@ class Tuner:
         def error(n_rows: int) -> Callable[[float], float]:
             return lambda sigma: self._try(problem_at(sigma), n_rows)[0]
 
-        start = scan_widths(error(_ROWS_TO_SCAN), self.typical_distance)
+        start = scan_widths(error(_ROWS_TO_SCAN), self.typical_distance, self._sample)
         return refine_width(error(_ROWS_TO_REFINE), start)
 
     def smoothing(self, problem: Problem) -> float:

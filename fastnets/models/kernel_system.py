@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,6 +29,7 @@ JITTERS = tuple(10.0**power for power in range(-15, -4, 2))
 """Extra smoothing for an ill-conditioned system, as shares of the matrix's entries."""
 RANK_TOLERANCE = 1e-10
 _FEWEST_ROWS_FOR_FLOAT32, _WORST_CONDITION_FOR_FLOAT32 = 2500, 1e6
+_BULK = 0.9  # The share of the points that are no strays.
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -110,6 +111,8 @@ class KernelSystem:
                 break
         if best is None:
             raise np.linalg.LinAlgError("The kernel matrix is singular, even with some smoothing.")
+        if best.misfit > MISFIT_TOLERANCE and self._has_strays():
+            return min(best, self._solve_bordered(targets), key=partial(self._bulk_misfit, targets))
         return best
 
     def factorize(self, dtype: DTypeLike = np.float64) -> Solver:
@@ -153,6 +156,32 @@ class KernelSystem:
         ) ** -2
         noises = _EPSILON * self.entry_size * np.sqrt(squares * np.mean(roots**2))
         return replace(path, alphas=path.alphas[noises <= max(MISFIT_TOLERANCE / 100, noises[-1])])
+
+    def _has_strays(self) -> bool:
+        """Whether a few distant points have huge entries, which projecting spreads over all."""
+        distances = np.linalg.norm(self.points - np.median(self.points, axis=0), axis=1)
+        return self.radial.min_degree >= 0 and distances.max() > 5 * np.quantile(distances, _BULK)
+
+    def _solve_bordered(self, targets: Array) -> Solution:
+        """By LU on the system as it is written, where each row has rounding of its own size."""
+        n, n_terms = self.terms.shape
+        matrix = np.zeros((n + n_terms, n + n_terms))
+        fill_kernel_matrix(self.points, self.centers, matrix[:n], self._threads)
+        matrix *= self.sign
+        matrix[np.diag_indices(n)] += self.smoothing
+        matrix[:n, n:], matrix[n:, :n] = self.terms, self.terms.T
+        right = np.pad(targets, ((0, n_terms), (0, 0)))
+        *_, unknowns, status = lapack.dgesv(matrix.T, right, overwrite_a=1)
+        weights, coefficients = np.split(0 * right if status else unknowns, [n])
+        misfit = self._misses(targets, weights, coefficients).max()
+        return Solution(weights, coefficients, float(misfit))
+
+    def _misses(self, targets: Array, weights: Array, coefficients: Array) -> Array:
+        return abs(targets - self.multiply(weights) - self.terms @ coefficients).max(axis=1)
+
+    def _bulk_misfit(self, targets: Array, solution: Solution) -> float:
+        misses = self._misses(targets, solution.weights, solution.coefficients)
+        return float(np.quantile(misses, _BULK))
 
     def _suits_float32(self, size: float) -> bool:
         n, least, most = len(self.points), self.smoothing.min(), self.smoothing.max()

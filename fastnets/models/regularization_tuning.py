@@ -88,7 +88,7 @@ class Tuner:
             if sigma is None:
                 sigma = typical_distance(self.training)
                 if not self.model.radial.is_polyharmonic:
-                    start = scan_widths(error(_ROWS_TO_SCAN), sigma)
+                    start = scan_widths(error(_ROWS_TO_SCAN), sigma, self.training.points)
                     sigma = refine_width(error(_ROWS_TO_REFINE), start)
             return trial(n if isinstance(self.alpha, str) else min(n, 2), sigma)
 
