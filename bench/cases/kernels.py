@@ -40,6 +40,8 @@ def matrix(lib, n, d=16, dtype=np.float32, **options):
 @cases(
     row("float32", target=4, quick=True),
     row("float64", target=4, dtype=np.float64),
+    row("narrow-float32", sigma=0.02),
+    row("narrow-float64", sigma=0.02, dtype=np.float64),
     row("8-columns", n=16_000, columns=(8,)),
     n=32_000,
     rivals=("jax", "keops"),
@@ -47,10 +49,11 @@ def matrix(lib, n, d=16, dtype=np.float32, **options):
     subset={"twin": 2000},
     growth=2,
 )
-def matvec(lib, n, dtype=np.float32, columns=()):
+def matvec(lib, n, dtype=np.float32, columns=(), sigma=0.3):
+    """A wide Gaussian is summed on a grid, and a narrow one over all pairs."""
     X, Y = points(n, 3, dtype), points(n, 3, dtype, seed=1)
     weights = np.random.default_rng(2).random((n, *columns), dtype)
-    return Job(lambda: lib.kernel_matvec(X, Y, weights, sigma=0.3))
+    return Job(lambda: lib.kernel_matvec(X, Y, weights, sigma=sigma))
 
 
 @cases(n=16_000)
@@ -86,7 +89,7 @@ def interpolate_evaluate(lib, n, method="__call__"):
     return Job(lambda: evaluate(Q))
 
 
-@cases(n=100_000, rivals=("scipy",), target=5, tolerance=1e-5)
+@cases(n=100_000, rivals=("scipy",), target=5, tolerance=1e-5, subset={"twin": 4000})
 def interpolate_neighbors(lib, n):
     (X, y), Q = heights(n), points(n // 2, 2, seed=1)
     return Job(lambda: lib.RBFInterpolator(X, y, neighbors=32)(Q))

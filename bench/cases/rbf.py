@@ -10,7 +10,16 @@ FIXED = {"sigma": 2.0, "alpha": 0.1, "standardize": False}
 
 
 @cases(
-    row("fixed-alpha", n=8000, target=2, rivals=("sklearn",), fit_intercept=False, **FIXED),
+    row(
+        "fixed-alpha",
+        n=8000,
+        target=2,
+        rivals=("sklearn",),
+        subset={"twin": 4000},
+        growth=3,
+        fit_intercept=False,
+        **FIXED,
+    ),
     row("defaults"),
     row("gcv", sigma=2.0, alpha="gcv"),
     row("validation", sigma=2.0, alpha="validation"),

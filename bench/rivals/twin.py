@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.rivals._index import Index
 from fastnets.reference import mlp, rbf_network
-from fastnets.reference.interpolation import interpolant
+from fastnets.reference.interpolation import interpolant, interpolate_locally
 from fastnets.reference.kernel_matrix import kernel_matrix, kernel_matvec
 from fastnets.reference.linear import least_squares
 from fastnets.reference.local_regression import coefficients
@@ -23,14 +23,26 @@ __all__ = [
     "NearestNeighbors",
     "RBFInterpolator",
     "RBFNetworkRegressor",
+    "RegularizationNetwork",
     "kernel_matrix",
     "kernel_matvec",
     "lowess",
 ]
 
 
-def RBFInterpolator(sites, values):
-    return interpolant(sites, values)
+def RBFInterpolator(sites, values, neighbors=None):
+    if neighbors is None:
+        return interpolant(sites, values)
+    return lambda queries: interpolate_locally(sites, values, queries, neighbors)
+
+
+class RegularizationNetwork:
+    def __init__(self, sigma, alpha, fit_intercept, standardize):
+        self.settings = "gaussian", sigma, 0 if fit_intercept else -1, alpha
+
+    def fit(self, X, y):
+        self.predict = interpolant(X, y, *self.settings)
+        return self
 
 
 class NearestNeighbors(Index):
