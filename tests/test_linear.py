@@ -117,3 +117,39 @@ def test_delta_rule_by_hand():
     model.set_params(shuffle=False).partial_fit([[1.0], [2.0]], [2.0, 1.0])
     assert_allclose([*model.coef_, model.intercept_], [0.38, 0.34])
     assert_array_equal(model.gradient([[5.0]]), [model.coef_])
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_a_noisy_stream_of_single_rows_converges(rng, momentum):
+    X = rng.normal(size=(1500, 1))
+    model, errors = LinearRegressor(solver="sgd", momentum=momentum), []
+    for x, t in zip(X, 2 * X[:, 0] + rng.normal(size=1500), strict=True):
+        errors.append(model.partial_fit([x], [t]).coef_[0] - 2)
+    assert np.mean(np.square(errors[1000:])) < 0.25
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_delta_rule_goes_on_from_an_exact_fit(rng, standardize):
+    X = rng.normal(size=(50, 2)) * [1, 9] + [0, 40]
+    model = LinearRegressor(standardize=standardize).fit(X, X @ [2, 3] + 1)
+    model.set_params(solver="sgd").partial_fit(X[:5], X[:5] @ [2, 3] + 1)
+    assert_allclose([*model.coef_, model.intercept_], [2, 3, 1])
+
+
+@pytest.mark.parametrize("constant", [1.7e18, 1e200])
+def test_a_huge_constant_column_changes_nothing(rng, constant):
+    X = np.insert(rng.normal(size=(50, 4)), 2, constant, axis=1)
+    y = X[:, [0, 1, 3, 4]] @ [1, 2, 3, 4] + 5
+    assert_allclose(LinearRegressor().fit(X, y).predict(X), y)
+
+
+@pytest.mark.parametrize("width", [1e-20, 1e-200])
+def test_a_narrow_column_does_not_hide_the_others_from_ridge(rng, width):
+    X, y = rng.normal(size=(50, 3)) * [width, 1, 1], rng.normal(size=50)
+    model = LinearRegressor(alpha=1, standardize=False).fit(X, y)
+    assert_allclose(model.coef_, Ridge(1).fit(X, y).coef_)
+
+
+def test_weights_whose_sum_overflows_are_named():
+    with pytest.raises(ValueError, match="sample_weight overflows"):
+        LinearRegressor().fit([[0.0], [1.0]], [0.0, 1.0], [1e308, 1e308])

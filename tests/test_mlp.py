@@ -53,8 +53,9 @@ def test_error_falls_as_hidden_units_are_added():
 
 @pytest.mark.parametrize("loss", ["log_loss", "squared_error"])
 def test_outputs_approach_the_true_posteriors(rng, loss):
+    """At the loss's minimum. Held-out rows would pick an epoch by their own 4% error at x = −1."""
     labels = rng.choice(3, 30_000, p=[0.2, 0.3, 0.5])
-    model = MLPClassifier(16, "tanh", loss=loss, random_state=0)
+    model = MLPClassifier(16, "tanh", loss=loss, early_stopping=False, random_state=0)
     model.fit((labels + rng.normal(size=30_000))[:, None], labels)
     x = np.linspace(-1, 3, 9)[:, None]
     joint = [0.2, 0.3, 0.5] * np.exp(-((x - [0, 1, 2]) ** 2) / 2)
@@ -73,6 +74,8 @@ def test_steps_like_scikit_learn(rng, solver):
     theirs = neural_network.MLPClassifier(7, random_state=0, **shared).fit(X, y)
     ours = MLPClassifier(7, init=init, standardize=False, tol=None, **shared).fit(X, y)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-12)
+    assert (ours.n_layers_, ours.n_outputs_) == (theirs.n_layers_, theirs.n_outputs_)
+    assert ours.loss_ == pytest.approx(theirs.loss_, rel=0.05)  # Theirs includes the penalty.
 
 
 @pytest.mark.parametrize(("offset", "slope"), [(3e5, 5e4), (0, 1e-4), (0, 1e200)])
@@ -209,6 +212,7 @@ def test_predict_needs_memory_only_for_its_result(rng):
         ({"hidden_layer_sizes": (4, 0)}, "hidden_layer_sizes"),
         ({"init": ([np.ones((2, 2))], [np.ones(2)])}, "this network needs"),
         ({"solver": "lbfgs", "dropout": 0.1}, "lbfgs cannot follow"),
+        ({"solver": "lbfgs", "alpha": [1, 0]}, "lbfgs cannot follow"),
         ({"smoothness": 1, "dropout": 0.1}, "cannot be combined"),
         ({"loss": "poisson"}, "negative"),
         ({"batch_size": "full", "n_shards": 2}, "needs batches"),
@@ -220,3 +224,28 @@ def test_predict_needs_memory_only_for_its_result(rng):
 def test_bad_settings_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         MLPRegressor(**options).fit(XOR[0], XOR[1] - 1)
+
+
+@pytest.mark.parametrize(
+    "change", [{"loss": "poisson"}, {"output_activation": "relu"}, {"hidden_layer_sizes": 3}]
+)
+def test_training_does_not_go_on_in_another_network(change):
+    model = MLPRegressor(max_iter=1, warm_start=True).fit(*XOR)
+    with pytest.raises(ValueError, match="cannot go on"):
+        model.set_params(**change).fit(*XOR)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1, 1e20])
+def test_rounding_is_not_taken_for_a_signal(rng, size):
+    x, steady = rng.normal(size=300), size * rng.choice([0.3, 0.1 + 0.2], 300)
+    X = np.column_stack([x, steady])
+    assert_allclose(MLPRegressor(random_state=0).fit(X, steady).predict(X), steady, rtol=1e-15)
+    assert MLPRegressor(random_state=0).fit(X, x).score(X, x) > 0.999
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute_error"])
+def test_robust_losses_ignore_gross_outliers(rng, loss):
+    X = rng.normal(size=(2000, 3))
+    y = X @ [1, 2, 3]
+    spoilt = np.where(np.arange(2000) % 100, y, 1e4)
+    assert MLPRegressor(loss=loss, random_state=0).fit(X, spoilt).score(X, y) > 0.95

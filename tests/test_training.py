@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from fastnets import DivergenceError, LinearRegressor, MLPClassifier, MLPRegressor
@@ -204,3 +205,86 @@ def test_any_form_of_the_data_gives_the_same_model(data, form, tmp_path):
     np.save(tmp_path / "X.npy", form(X))
     for held in form(X), np.load(tmp_path / "X.npy", mmap_mode="r"):
         assert_array_equal(model.fit(held, y, y**2).predict(held), expected)
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, 3, 30])
+def test_an_automatic_rate_recovers_from_a_wild_step_that_no_loss_has_seen(data, max_iter):
+    X, y = data[0] * 100, data[1]
+    model = MLPRegressor(solver="sgd", batch_size="full", standardize=False, random_state=0)
+    model.set_params(tol=None, max_iter=max_iter).fit(X, y)
+    assert model.n_iter_ == len(model.loss_curve_) == max_iter
+    assert np.mean((model.predict(X) - y) ** 2) / 2 < 100 * model.loss_curve_[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "hint_size"), [({"input_noise": 50}, 0), ({"weight_noise": 5}, 0), ({}, 1e4)]
+)
+def test_noise_and_hints_are_not_taken_for_divergence(data, options, hint_size):
+    X, y = data[0] - 5, data[1] - 0.3
+    model = MLPRegressor(learning_rate_init=1e-5, standardize=False, random_state=0, **options)
+    model.set_params(tol=None, max_iter=2).fit(X, y, hints=hint_size * X[:, 0])
+    assert model.n_iter_ == 2
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_slow_divergence_is_found_across_calls(method):
+    model = LinearRegressor(solver="sgd", batch_size="full", learning_rate_init=2.1, tol=None)
+    step = getattr(model.set_params(max_iter=1, warm_start=True), method)
+    with pytest.raises(DivergenceError):
+        [step([[0.0], [1.0]], [0.0, 1.0]) for _ in range(50)]
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegressor(solver="sgd"),
+        MLPRegressor(9, skip_connections=True),
+        MLPRegressor(9, loss="poisson"),
+    ],
+)
+def test_what_was_learned_survives_new_units(data, model, method):
+    X, y = data[0], data[1] + 5
+    model = clone(model).set_params(max_iter=3, tol=None, random_state=0)
+    before = model.fit(X, y).predict(X)
+    step = getattr(model.set_params(warm_start=True, learning_rate=[0]), method)
+    for X_new, y_new in (X * [1, 30, 1, 0] + 100, y * 100), (X[:3], y[:3]):
+        assert_allclose(step(X_new / [1, 1, 99, 1], y_new).predict(X), before, rtol=1e-9)
+
+
+def test_a_warm_start_on_constant_targets_predicts_them(data):
+    model = MLPRegressor(9, max_iter=2, tol=None, warm_start=True).fit(*data)
+    assert_array_equal(model.fit(data[0], np.full(600, 0.25)).predict(data[0]), 0.25)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_few_weighty_rows_are_not_split(data):
+    X, y = data[0], data[0][:, 0]
+    model = MLPRegressor(random_state=0).fit(X, y, np.arange(600) < 9)
+    assert model.score(X[:9], y[:9]) > 0.99
+    with pytest.raises(ValueError, match="non-zero weight"):
+        model.set_params(early_stopping=True).fit(X, y, np.arange(600) < 1)
+
+
+@pytest.mark.parametrize(
+    "model", [LinearRegressor(), LinearRegressor(solver="sgd"), MLPRegressor(9, loss="poisson")]
+)
+def test_rows_without_weight_may_hold_anything(data, model):
+    X, y, weights = data[0].copy(), data[1] + 5, np.arange(600) > 9
+    model = clone(model).set_params(max_iter=3, tol=None, random_state=0)
+    expected = model.fit(X, y, weights).predict(data[0])
+    X[:10], y[:10] = 1e300, 1e300
+    assert_allclose(model.fit(X, y, weights).predict(data[0]), expected)
+
+
+def test_small_batches_return_to_python_often(rng):
+    """Ctrl-C waits for a chunk, and a step of this network takes a fifth of a millisecond."""
+    X, sizes = rng.normal(size=(60_000, 64)), []
+
+    def interrupt(rows, rng):
+        sizes.append(len(rows))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        MLPRegressor((200, 200), batch_size=2).fit(X, X[:, 0], augment=interrupt)
+    assert sizes[0] / 2 < 1000

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fastnets.kernels.examples import Chunk
+from fastnets.kernels.optimizer import VELOCITY
 from fastnets.kernels.training import Plan
 from fastnets.models.examples import Examples
 from fastnets.models.progress import Progress
@@ -24,67 +26,111 @@ class DivergenceError(ValueError):
     """The loss grew without bound. The model is left as it was before the call."""
 
 
+class _Checkpoint(NamedTuple):
+    """The start of an epoch, the lengths of the curves there, and the loss that followed."""
+
+    progress: Progress
+    n_losses: int
+    n_validation_losses: int
+    loss: float
+
+
 @dataclass
 class Descent:
-    """One call's training. ``progress`` is always as of the last finished epoch."""
+    """One call's training. ``progress`` is as of the last finished epoch, but for its curves."""
 
     trainer: Trainer
     settings: Settings
     progress: Progress
     validation: Examples | None
     stops_early: bool
+    may_slow_down: bool
+    """Whether divergence lowers the rate. Otherwise it raises."""
 
     def __post_init__(self) -> None:
-        if self.progress.losses and not self._is_same_problem():
+        # Lists, since a longer tuple for each epoch would take quadratic time.
+        self.losses = list(self.progress.losses)
+        self._validation_losses = list(self.progress.validation_losses)
+        self._goes_on = bool(self.losses) and self._is_same_problem()
+        if self.losses and not self._goes_on:
             self.progress = self.progress.afresh(self.progress.solver)
-        self._initial = self.progress.last
+        self._initial, self._calmest = self.progress, self._checkpoint(math.inf)
         self.trainer.restore(self.progress.state, self.progress.steps)
 
-    def run_epoch(self, plan: Plan, shuffle: bool, may_slow_down: bool) -> None:
-        """If ``may_slow_down``, an epoch that diverges is repeated at a lower rate."""
-        while True:
-            factor = self.progress.slowdown * self.progress.caution
-            slowed = plan._replace(step=plan.step._replace(rate=plan.step.rate * factor))
-            loss = self.trainer.run_epoch(slowed, len(self.progress.losses), shuffle)
-            state = self.trainer.state
-            if np.isfinite(state).all() and not self._is_wild(loss, _WILD):
-                return self.record(state, loss)
-            if not may_slow_down or self.progress.caution < _LEAST_CAUTION:
-                raise self._divergence(loss)
-            self.progress = replace(self.progress, caution=self.progress.caution * _RETRY_FACTOR)
-            self.trainer.restore(self.progress.state, self.progress.steps)
+    def run_epoch(self, plan: Plan, shuffle: bool) -> bool:
+        """Whether the epoch stands. If not, training has retreated to an earlier one."""
+        factor = self.progress.slowdown * self.progress.caution
+        loss = self.trainer.run_epoch(_slowed(plan, factor), len(self.losses), shuffle)
+        state = self.trainer.state
+        if not (math.isfinite(loss) and np.isfinite(state).all()) or (
+            self._is_wild(loss, _WILD) and loss > _WILD * self._loss_at_rest(plan, shuffle)
+        ):
+            self._retreat(loss)
+            return False
+        if loss < self._calmest.loss:
+            self._calmest = self._checkpoint(loss)
+        self.record(state, loss)
+        return True
 
     def record(self, state: Array, loss: float) -> None:
-        losses = (*self.progress.losses, loss)
-        progress = replace(self.progress, state=state, steps=self.trainer.steps, losses=losses)
+        progress = replace(self.progress, state=state, steps=self.trainer.steps)
+        monitored = loss
         if self.validation is not None:
-            validation_loss = self.trainer.loss(progress.last, self.validation)
-            curve = (*progress.validation_losses, validation_loss)
-            progress = replace(progress, validation_losses=curve)
-            loss = validation_loss if self.stops_early else loss
-        self.progress = progress.judged(loss, self.settings, self.stops_early)
+            self._validation_losses.append(self.trainer.loss(progress.last, self.validation))
+            monitored = self._validation_losses[-1] if self.stops_early else loss
+        self.progress = progress.judged(monitored, self.settings, self.stops_early)
+        self.losses.append(loss)
 
-    def finish(self) -> Progress:
-        """Checks the last steps, which no epoch's loss has seen."""
-        probe = self._probe()
+    def finish(self) -> bool:
+        """Whether the last steps stand, which no epoch's loss has seen. If not, it retreats."""
+        probe, chosen = self._probe(), self.progress.chosen
         limit = _WILD if self.progress.steps < _STEPS_TO_SETTLE else _WILD_WHEN_SETTLED
-        chosen = self.progress.chosen
-        loss = (
-            probe[0] if self.progress.best is None else self.trainer.loss(chosen, self._samples[0])
-        )
+        is_last = self.progress.best is None
+        loss = probe[0] if is_last else self.trainer.loss(chosen, self._samples[0])
         if self._is_wild(loss, limit):
             loss = self.trainer.loss(chosen, self.trainer.examples)
             if self._is_wild(loss, limit):
-                raise self._divergence(loss)
+                self._retreat(loss)
+                return False
         is_spent = self.progress.has_converged(self.settings)
-        return replace(self.progress, probe=() if is_spent else probe)
+        self.progress = replace(self.progress, probe=() if is_spent else probe)
+        return True
+
+    def snapshot(self) -> Progress:
+        """``progress`` with its curves."""
+        curve = tuple(self._validation_losses)
+        return replace(self.progress, losses=tuple(self.losses), validation_losses=curve)
 
     def interrupted(self) -> Progress:
         """As of the last finished step, unless the epoch was on its way to diverge."""
-        state = self.trainer.state
-        if self.trainer.steps == self.progress.steps or not np.isfinite(state).all():
-            return replace(self.progress, probe=())
-        return replace(self.progress, state=state, steps=self.trainer.steps, best=None, probe=())
+        state, progress = self.trainer.state, replace(self.snapshot(), probe=())
+        if self.trainer.steps == progress.steps or not np.isfinite(state).all():
+            return progress
+        return replace(progress, state=state, steps=self.trainer.steps, best=None)
+
+    def _checkpoint(self, loss: float) -> _Checkpoint:
+        return _Checkpoint(self.progress, len(self.losses), len(self._validation_losses), loss)
+
+    def _retreat(self, loss: float) -> None:
+        """To the calmest epoch, since the last one may have begun with wild weights already."""
+        if not self.may_slow_down or self.progress.caution < _LEAST_CAUTION:
+            raise self._divergence(loss)
+        progress, n_losses, n_validation_losses, _ = self._calmest
+        del self.losses[n_losses:], self._validation_losses[n_validation_losses:]
+        state = progress.state.copy()
+        state[VELOCITY] = 0
+        caution = self.progress.caution * _RETRY_FACTOR
+        self.progress = replace(progress, state=state, caution=caution)
+        self.trainer.restore(state, progress.steps)
+
+    def _loss_at_rest(self, plan: Plan, shuffle: bool) -> float:
+        """An epoch's loss without any steps. Noise, hints and penalties may make it high."""
+        if "_at_rest" not in vars(self):
+            state, steps = self.trainer.state, self.trainer.steps
+            self.trainer.restore(Progress.start(self._initial.last, "").state, 0)
+            self._at_rest = self.trainer.run_epoch(_slowed(plan, 0), len(self.losses), shuffle)
+            self.trainer.restore(state, steps)
+        return self._at_rest
 
     @cached_property
     def _samples(self) -> list[Chunk]:
@@ -107,19 +153,24 @@ class Descent:
         for examples in (lambda: self._samples[0], lambda: self.trainer.examples):
             if loss > limit * self.progress.untrained_loss:
                 self._measure_untrained(examples)
-        return (
-            loss > limit * self.progress.untrained_loss + np.finfo(self._initial.dtype).tiny ** 0.5
-        )
+        negligible = np.finfo(self.progress.state.dtype).tiny ** 0.5
+        return loss > limit * self.progress.untrained_loss + negligible
 
     def _measure_untrained(self, examples: Callable[[], Examples | Chunk]) -> None:
-        untrained = self._initial, np.zeros_like(self._initial)
+        """Weights trained on this problem set no standard, or it would rise with each call."""
+        initial = self._initial.last
+        untrained = [np.zeros_like(initial)] if self._goes_on else [np.zeros_like(initial), initial]
         losses = [self.trainer.loss(parameters, examples()) for parameters in untrained]
         worst = max(filter(math.isfinite, [self.progress.untrained_loss, *losses]))
         self.progress = replace(self.progress, untrained_loss=worst)
 
     def _divergence(self, loss: float) -> DivergenceError:
         return DivergenceError(
-            f"Training diverged after {len(self.progress.losses)} epochs: the loss is {loss:.3g}, "
+            f"Training diverged after {len(self.losses)} epochs: the loss is {loss:.3g}, "
             f"and an untrained model's is {self.progress.untrained_loss:.3g}. Lower "
             "learning_rate_init or momentum, or let standardize scale the data."
         )
+
+
+def _slowed(plan: Plan, factor: float) -> Plan:
+    return plan._replace(step=plan.step._replace(rate=plan.step.rate * factor))

@@ -102,12 +102,12 @@ class LeastSquares:
         self, directions: Array, singular: Array, projected: Array
     ) -> tuple[Array, Array, Array]:
         """A direction is null if the rounding of X, or that of the solver, could explain it."""
-        sizes = np.hypot(self.x_scaling.shift / self.x_scaling.scale, 1)
+        # Only a constant column lies further than 1/ε from zero, and it has no rounding.
+        offsets = abs(self.x_scaling.shift / self.x_scaling.scale)
+        sizes = np.hypot(np.where(offsets < 1 / _EPSILON, offsets, 0), 1)
         rounding = self.precision * np.linalg.norm(directions * sizes[:, None], axis=0)
-        floor = self.total_weight**0.5 * rounding / 2 + singular.max() * _EPSILON * (
-            32 + len(sizes)
-        )
-        keep = singular > floor
+        solver_error = singular.max() * _EPSILON * (32 + len(sizes))
+        keep = singular > self.total_weight**0.5 * rounding / 2 + solver_error
         return directions[:, keep], singular[keep], projected[keep]
 
     def _refine(

@@ -20,6 +20,7 @@ Augment = Callable[[Array, np.random.Generator], Array]
 
 _NO_LABELS, _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0)
 _SAMPLE_ROWS, _PARTS_PER_CHUNK, _NUMBERS_PER_TASK = 512, 3, 2**15
+_ROWS_TO_SKIM = 256
 _CACHED_NUMBERS, _NUMBERS_PER_RUN = 2**22, 512
 
 
@@ -60,7 +61,22 @@ class Examples:
         if len(self) < 2:
             raise ValueError("Early stopping cannot split 1 sample; pass X_val and y_val.")
         order = self.order._replace(n_held=min(max(round(fraction * len(self)), 1), len(self) - 1))
-        return replace(self, order=order), replace(self, order=order._replace(is_held=True))
+        parts = replace(self, order=order), replace(self, order=order._replace(is_held=True))
+        if self.weights is not None and not all(part._has_weight() for part in parts):
+            raise ValueError(
+                "Early stopping cannot split so few rows of non-zero weight; pass X_val and y_val."
+            )
+        return parts
+
+    def _has_weight(self) -> bool:
+        return any(chunk.weights.any() for chunk in self.chunks(_ROWS_TO_SKIM))
+
+    def effective_size(self) -> float:
+        """About how many rows of equal weight would tell as much."""
+        if self.weights is None:
+            return len(self)
+        weights = self.sample().weights.astype(np.float64)
+        return len(self) * float(weights.mean() ** 2 / ((weights**2).mean() or 1))
 
     def sample(self, n_rows: int = _SAMPLE_ROWS) -> Chunk:
         """Up to ``n_rows`` examples, always the same ones."""
@@ -162,6 +178,9 @@ class Examples:
         )
         arguments = order, first, X, y, labels, weights, rows, chunk, rows_per_task
         run_tasks(fill_chunk, -(-len(rows) // rows_per_task), *arguments, n_jobs=n_jobs)
+        if self.weights is not None and not chunk.weights.all():
+            # A row without weight may hold any placeholder, and 0 times an overflow is NaN.
+            chunk.X[chunk.weights == 0] = chunk.y[chunk.weights == 0] = 0
 
     def _fresh_rows(self, rows: Array, augment_key: int | None) -> Array:
         X = contiguous(self.X[rows], compute_dtype(self.X))

@@ -35,6 +35,8 @@ from fastnets.runtime import Array
 Callback = Callable[[Any], Any]
 
 _ROWS_FOR_EARLY_STOPPING = 200
+# Before this, partial_fit has learned less than it would lose by keeping its guess of the units.
+_ROWS_WORTH_KEEPING = 32
 
 
 class Iterative(Estimator):
@@ -92,6 +94,10 @@ class Iterative(Estimator):
         """Sets whatever ``predict`` needs."""
         raise NotImplementedError
 
+    def _restated(self, parameters: Array) -> Array:
+        """Parameters that predict in the new units what these did in the published ones."""
+        return parameters
+
     def _default_batch_size(self, n_rows: int) -> int:
         return int(np.clip(n_rows // 512 * 16, 16, 128))
 
@@ -145,6 +151,8 @@ class Iterative(Estimator):
         x_units, y_units = (vars(self).get(name) for name in ("_x_units_", "_y_units_"))
         self._x_units_ = revised_units(x_units, x_moments, len(X), self._x_scaling, partial)
         self._y_units_ = revised_units(y_units, y_moments, len(X), self._y_scaling, partial)
+        if resumes:
+            self._follow_units(x_units, y_units, partial)
         return Examples(
             X,
             targets,
@@ -156,6 +164,13 @@ class Iterative(Estimator):
             Order(len(X), seed=self._seed_),
             self._x_units_.moments.weight / self._x_units_.n_rows,
         )
+
+    def _follow_units(self, x_before: Any, y_before: Any, partial: bool) -> None:
+        """Keeps what the model has learned, if new data have moved its units."""
+        is_same = self._x_units_.scales_like(x_before) and self._y_units_.scales_like(y_before)
+        is_new = partial and x_before.n_rows < _ROWS_WORTH_KEEPING
+        if not (is_same or is_new) and x_before.moments.varies.any():
+            self._progress_ = self._progress_.moved_to(self._restated(self._progress_.chosen))
 
     def _read_validation(self, examples: Examples, X_val: Any, y_val: Any) -> Examples | None:
         if X_val is None and y_val is None:
@@ -181,7 +196,7 @@ class Iterative(Estimator):
     ) -> Self:
         fraction = check_real(self.validation_fraction, "validation_fraction", "(0, 1)")
         n_shards = check_integer(self.n_shards, "n_shards")
-        stops_early = not partial and self._stops_early(len(examples), validation is not None)
+        stops_early = not partial and self._stops_early(examples, validation is not None)
         if stops_early and validation is None:
             examples, validation = examples.split(fraction)
         batch_size = self._batch_size(len(examples), n_shards)
@@ -191,56 +206,63 @@ class Iterative(Estimator):
         progress = self._progress_to_continue(examples, partial)
         step = settings.step._replace(decay=self._alpha_at(0))
         trainer = Trainer(self._learner(examples, batch_size), examples, step, n_shards)
-        descent = Descent(trainer, settings, progress, validation, stops_early)
+        may_slow_down = self._rate_is_automatic() and self.solver != "lbfgs"
+        descent = Descent(trainer, settings, progress, validation, stops_early, may_slow_down)
         try:
-            self._descend(descent, batch_size, callback)
+            ran_out = self._descend(descent, batch_size, callback)
         except KeyboardInterrupt:
             self._keep(descent.interrupted())
             raise TrainingInterrupted from None
-        self._keep(descent.finish())
+        self._keep(descent.snapshot())
+        if ran_out and settings.tol is not None:
+            message = f"The loss was still falling after max_iter={settings.max_iter} epochs."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _descend(self, descent: Descent, batch_size: int, callback: Callback | None) -> None:
-        settings, examples = descent.settings, descent.trainer.examples
-        last_epoch = len(descent.progress.losses) + settings.max_iter
+    def _descend(self, descent: Descent, batch_size: int, callback: Callback | None) -> bool:
+        """Returns whether only ``max_iter`` ended the training."""
+        settings, first_epoch, ran_out = descent.settings, len(descent.losses), False
         bar = tqdm(total=settings.max_iter, unit="epoch") if self.verbose else None
 
         def should_stop() -> bool:
-            progress = descent.progress
+            nonlocal ran_out
+            n_epochs, is_asked = len(descent.losses) - first_epoch, False
             if bar is not None:
-                bar.set_postfix(loss=progress.losses[-1], refresh=False)
-                bar.update()
+                bar.set_postfix(loss=descent.losses[-1], refresh=False)
+                bar.update(n_epochs - bar.n)
             if callback is not None:
-                self._keep(replace(progress, best=None))
-                if callback(self):
-                    return True
-            if progress.has_converged(settings):
-                return True
-            if len(progress.losses) == last_epoch and settings.tol is not None:
-                message = f"The loss was still falling after max_iter={settings.max_iter} epochs."
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            return len(progress.losses) == last_epoch
+                self._keep(replace(descent.snapshot(), best=None))
+                is_asked = bool(callback(self))
+            is_done = is_asked or descent.progress.has_converged(settings)
+            ran_out = not is_done and n_epochs == settings.max_iter
+            return is_done or ran_out
 
         try:
             if self.solver == "lbfgs":
-                return run_lbfgs(
-                    descent, self._alpha_at(0) / self._penalty_rows(examples), should_stop
-                )
-            rate = self._rate(examples, batch_size)
-            rows = 0.0 if self._PENALTY_IS_PER_BATCH else self._penalty_rows(examples)
-            while True:
-                self._before_epoch(descent)
-                epoch = len(descent.progress.losses)
-                step = settings.step._replace(
-                    rate=rate * settings.rate_factor(epoch), decay=self._alpha_at(epoch)
-                )
-                plan = Plan(step, batch_size, penalty_rows=rows, seed=self._seed_)
-                descent.run_epoch(plan, self.shuffle, self._rate_is_automatic())
-                if should_stop():
-                    return None
+                decay = self._alpha_at(0) / self._penalty_rows(descent.trainer.examples)
+                run_lbfgs(descent, decay, should_stop)
+            else:
+                self._run_epochs(descent, batch_size, should_stop)
         finally:
             if bar is not None:
                 bar.close()
+        return ran_out
+
+    def _run_epochs(
+        self, descent: Descent, batch_size: int, should_stop: Callable[[], bool]
+    ) -> None:
+        settings, examples = descent.settings, descent.trainer.examples
+        rate = self._rate(examples, batch_size)
+        rows = 0.0 if self._PENALTY_IS_PER_BATCH else self._penalty_rows(examples)
+        while True:
+            self._before_epoch(descent)
+            epoch = len(descent.losses)
+            step = settings.step._replace(
+                rate=rate * settings.rate_factor(epoch), decay=self._alpha_at(epoch)
+            )
+            plan = Plan(step, batch_size, penalty_rows=rows, seed=self._seed_)
+            if descent.run_epoch(plan, self.shuffle) and should_stop() and descent.finish():
+                return
 
     def _penalty_rows(self, examples: Examples) -> float:
         return self._x_units_.moments.weight * len(examples) / len(examples.X)
@@ -248,11 +270,13 @@ class Iterative(Estimator):
     def _rate_is_automatic(self) -> bool:
         return isinstance(self.learning_rate_init, str) and self.learning_rate_init == "auto"
 
-    def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
+    def _stops_early(self, examples: Examples, has_validation: bool) -> bool:
         check_choice(self.early_stopping, "early_stopping", ("auto", True, False))
         if self.early_stopping != "auto":
             return bool(self.early_stopping)
-        return self.tol is not None and (has_validation or n_rows >= _ROWS_FOR_EARLY_STOPPING)
+        if self.tol is None:
+            return False
+        return has_validation or examples.effective_size() >= _ROWS_FOR_EARLY_STOPPING
 
     def _batch_size(self, n_rows: int, n_shards: int) -> int:
         if isinstance(self.batch_size, str):
@@ -270,7 +294,7 @@ class Iterative(Estimator):
                 self._initial_parameters(examples).astype(examples.dtype), self.solver
             )
         if partial or self._progress_.solver != self.solver:
-            return replace(self._progress_.afresh(self.solver), probe=())
+            return self._progress_.afresh(self.solver)
         return self._progress_
 
     def _keep(self, progress: Progress) -> None:

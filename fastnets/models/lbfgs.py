@@ -37,3 +37,4 @@ def run_lbfgs(descent: Descent, decay: float, should_stop: Callable[[], bool]) -
     with blas_threads(1):
         start = descent.progress.last.astype(np.float64)
         minimize(objective, start, method="L-BFGS-B", jac=True, callback=record, options=options)
+    descent.finish()

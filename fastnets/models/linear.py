@@ -18,6 +18,7 @@ from fastnets.models.iterative import Callback, Iterative
 from fastnets.models.mlp.architecture import Architecture, flatten
 from fastnets.models.mlp.network import Network
 from fastnets.models.mlp.packing import learner_for
+from fastnets.models.progress import Progress
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.schedule import Schedule
 from fastnets.models.state import all_or_nothing
@@ -148,20 +149,26 @@ class LinearRegressor(Regressor, Iterative):
 
     def _solve(self, over_blocks: OverBlocks, x_dtype: np.dtype[Any], dtype: np.dtype[Any]) -> Self:
         x, y = self._x_units_.scaling, self._y_units_.scaling
+        alpha = check_real(self.alpha, "alpha")
+        units = x.scale if self.standardize else np.ones_like(x.scale)
+        # A narrow column's penalty would otherwise dwarf the other columns into rounding errors.
+        damped = np.hypot(x.scale, (alpha / self._x_units_.moments.weight) ** 0.5 * units)
         coef, intercept = LeastSquares(
             over_blocks,
             self._x_units_.n_rows,
             self._x_units_.moments.weight,
-            x,
+            Scaling(x.shift, damped),
             y,
             self.fit_intercept,
-            check_real(self.alpha, "alpha"),
-            x.scale if self.standardize else np.ones_like(x.scale),
+            alpha,
+            units,
             float(np.finfo(x_dtype if x_dtype.kind == "f" else np.float64).eps),
         ).solve()
         standard = flatten([coef * x.scale[:, None] / y.scale], [np.zeros_like(intercept)])
         self._network_ = Network(self._architecture(), standard.astype(dtype), x, y)
         self._raw_: tuple[Array, ...] = coef, intercept
+        # For partial_fit or a warm start, after a change of solver.
+        self._progress_ = Progress.start(self._network_.parameters, "exact")
         self.n_iter_ = 1
         return self
 
@@ -192,7 +199,8 @@ class LinearRegressor(Regressor, Iterative):
 
     def _default_rate(self, examples: Examples, batch_size: int) -> float:
         """Stable for the longest row, and lower for many rows, whose noise then averages out."""
-        calm = min((100 * batch_size / len(examples)) ** 0.5, 1)
+        n_rows = self._x_units_.n_rows * len(examples) // len(examples.X)  # Of all partial fits.
+        calm = min((100 * batch_size / n_rows) ** 0.5, 1)
         x, y = (_standard_size(units) for units in (self._x_units_, self._y_units_))
         total_square = x @ x + self.fit_intercept or 1.0
         if self.solver == "adam":
@@ -206,11 +214,15 @@ class LinearRegressor(Regressor, Iterative):
             sample = examples.sample()
             scaled = sample.X * np.sqrt(sample.weights / len(sample.X))[:, None]
             curvature += float(np.linalg.norm(scaled, 2)) ** 2 + self.fit_intercept
-        if batch_size == len(examples):
+        if batch_size == n_rows or self.batch_size == "full":
             return 1 / (curvature or 1)
         return (1 - self.momentum) * min(
             1 / (curvature or 1), calm * batch_size**0.5 / total_square
         )
+
+    def _restated(self, parameters: Array) -> Array:
+        scalings = self._x_units_.scaling, self._y_units_.scaling
+        return self._network_.restated(self._architecture(), parameters, *scalings)
 
     def _publish(self, parameters: Array) -> None:
         scalings = self._x_units_.scaling, self._y_units_.scaling

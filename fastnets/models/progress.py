@@ -57,6 +57,11 @@ class Progress:
             restarted, state=self.start(self.chosen, solver).state, solver=solver, steps=0
         )
 
+    def moved_to(self, parameters: Array) -> Self:
+        """Other parameters, or the same in other units. Only the curves carry over."""
+        fresh = self.start(parameters.astype(self.state.dtype), self.solver)
+        return replace(fresh, losses=self.losses, validation_losses=self.validation_losses)
+
     def judged(self, loss: float, settings: Settings, keep_best: bool) -> Self:
         """After an epoch whose monitored loss was ``loss``."""
         has_gained = loss < self.lowest_loss * (1 - (settings.tol or 0))

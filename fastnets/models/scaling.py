@@ -22,16 +22,27 @@ class Moments:
     @classmethod
     def of(cls, X: Array, name: str, weights: Array | None, n_jobs: int | None) -> "Moments":
         """Streams over X, and refuses NaN and infinity on the way."""
+        with np.errstate(over="ignore"):
+            if weights is not None and np.isinf(weights.sum()):
+                raise ValueError("The sum of sample_weight overflows float64. Scale it down.")
         parts = []
         for rows in row_slices(len(X), 2 * X.shape[1] + 8):
             block = contiguous(X[rows], compute_dtype(X))
             shares = np.ones(len(block)) if weights is None else weights[rows]
+            if not shares.all():  # Rows without weight may hold placeholders of any size.
+                refuse_non_finite(block, name, rows.start)
+                block = np.where(shares[:, None] > 0, block, block[shares.argmax()])
             totals, means, deviations = chunk_moments(block, shares, n_jobs)
             if not (np.isfinite(means).all() and np.isfinite(deviations).all()):
                 refuse_non_finite(block, name, rows.start)
                 raise ValueError(f"{name} has values too far apart to subtract in float64.")
             parts.append(_pool(totals, means, deviations))
         return cls.merge(parts)
+
+    @property
+    def varies(self) -> Array:
+        """Which columns differ by more than rounding."""
+        return self.deviation > 4 * np.finfo(np.float64).eps * np.abs(self.mean)
 
     @staticmethod
     def merge(parts: list["Moments"]) -> "Moments":
@@ -64,8 +75,9 @@ class Scaling:
     @classmethod
     def standard(cls, moments: Moments) -> Self:
         """Mean 0 and standard deviation 1. A column that only rounding moves is just shifted."""
-        varies = moments.deviation > 4 * np.finfo(np.float64).eps * np.abs(moments.mean)
-        return cls(moments.mean, np.where(varies, moments.deviation, 1.0))
+        # Even rounding is wide in a large constant, and must not pass for a signal.
+        quiet = np.where(moments.deviation > 0, np.maximum(abs(moments.mean), 1), 1.0)
+        return cls(moments.mean, np.where(moments.varies, moments.deviation, quiet))
 
     def apply(self, raw: Array, dtype: DTypeLike) -> Array:
         standard = np.subtract(raw, self.shift, order="C")

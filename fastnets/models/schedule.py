@@ -62,8 +62,11 @@ class Settings:
 
 def _patience(model: Any, steps_per_epoch: int) -> int:
     if isinstance(model.n_iter_no_change, str) and model.n_iter_no_change == "auto":
-        # Momentum makes the loss swing over dozens of steps, and a swing is not a stall.
-        return max(10, (20 if model.solver == "lbfgs" else 200) // steps_per_epoch)
+        if model.solver == "lbfgs":
+            return 20
+        # Momentum makes the loss swing over dozens of steps, and a swing is not a stall. Few rows
+        # also make a noisy loss, which hides slow gains for longer, and their epochs cost little.
+        return max(10, 200 // steps_per_epoch, min(1000 // steps_per_epoch, 40))
     return check_integer(model.n_iter_no_change, "n_iter_no_change")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import (
+    ADAM,
     DIFFERENTIATE,
     GRADIENT,
     MEASURE,
@@ -24,6 +25,8 @@ from fastnets.simd import aligned_zeros
 # A chunk stays in the cache, and is done with soon enough for Ctrl-C.
 _CHUNK_BYTES, _CHUNK_MULTIPLICATIONS = 2**22, 2**29
 _ROWS_BETWEEN_AVERAGES = 4096
+# A step and the idle lanes of a small batch take as long as this many more rows.
+_ROWS_WORTH_A_STEP = 16
 # With less than this in each step, a thread costs more in moved weights than it saves.
 _MULTIPLICATIONS_PER_THREAD = 2**16
 _STILL = Step(PLAIN)
@@ -121,7 +124,9 @@ class Trainer:
             return self._chunk_rows
         else:  # Nothing hides the reading of an epoch's first chunk, so that must be a small part.
             rows = min(self._chunk_rows, max(len(self.examples) // 12, self._chunk_rows // 4))
-        return max(rows // batch, 1) * batch
+        is_quick = self.learner.train_samples is not None and self._step.kind != ADAM
+        step_cost = (batch + (0 if is_quick else _ROWS_WORTH_A_STEP)) * self.learner.cost
+        return max(min(rows // batch, _CHUNK_MULTIPLICATIONS // step_cost), 1) * batch
 
     def _threads_for(self, n_rows: int) -> int:
         if self.learner.train_samples is not None:

@@ -18,7 +18,11 @@ class Units:
 
     def exact_on_constants(self) -> Scaling:
         """For outputs: a centred target that never varied is predicted as it was."""
-        return Scaling(self.scaling.shift, self.scaling.scale * (self.moments.deviation > 0))
+        return Scaling(self.scaling.shift, self.scaling.scale * self.moments.varies)
+
+    def scales_like(self, other: "Units") -> bool:
+        own, others = self.scaling, other.scaling
+        return bool(((own.shift == others.shift) & (own.scale == others.scale)).all())
 
 
 def revised_units(
@@ -30,7 +34,7 @@ def revised_units(
 ) -> Units:
     """Units for new rows, which either add to the earlier ones or replace them.
 
-    Weights are learned in standard units, so a column keeps its own until they are far off.
+    New units restart the optimiser, so a column keeps its own until they are far off.
     """
     if before is None:
         return Units(moments, n_rows, scaling_for(moments))
@@ -39,7 +43,11 @@ def revised_units(
     old, new = before.scaling, scaling_for(moments)
     ratio = np.maximum(old.scale / new.scale, new.scale / old.scale)
     is_off = (ratio > _TOLERATED_RATIO) | (abs(new.shift - old.shift) > new.scale)
-    shift, scale = np.where(is_off, [new.shift, new.scale], [old.shift, old.scale])
+    # A scale of 1 stands for raw units, which must be exact, or for a constant, which has no scale.
+    is_off |= new.scale == 1
+    is_blank = (new.scale == 1) & ~moments.varies
+    shift = np.where(is_off, new.shift, old.shift)
+    scale = np.where(is_off & ~is_blank, new.scale, old.scale)
     return Units(moments, n_rows, Scaling(shift, scale))
 
 

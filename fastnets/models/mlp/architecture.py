@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnets.kernels.mlp.layout import HUBER
+from fastnets.kernels.mlp.layout import HUBER, POISSON
 from fastnets.models.inputs import check_integer
 from fastnets.runtime import Array
 
@@ -93,6 +93,12 @@ class Architecture:
         *shapes, (n_last, n_outputs) = pairwise([first, *self.hidden, self.n_outputs])
         shared = [(self.filters.n_taps, self.filters.count)] if self.filters else []
         return [*shared, *shapes, (n_last + self.skips * self.n_inputs, n_outputs)]
+
+    def outline(self) -> str:
+        """What must stay the same for the parameters to keep their meaning."""
+        names = self.activations
+        names = (*names[:-1], "exp") if self.loss == POISSON else names
+        return f"layers {self.shapes} with activations {names}"
 
     def split(self, parameters: Array) -> Weights:
         """Views of the flat vector: all the matrices come first, then all the biases."""

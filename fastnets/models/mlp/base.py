@@ -52,6 +52,22 @@ class Multilayer(Iterative):
         self._check_fitted()
         return self._network_.raw_weights[1]
 
+    @property
+    def loss_(self) -> float:
+        """The last entry of ``loss_curve_``, or NaN if no epoch has finished."""
+        self._check_fitted()
+        return self.loss_curve_[-1] if self.loss_curve_ else np.nan
+
+    @property
+    def n_layers_(self) -> int:
+        """The number of layers of units, the inputs included."""
+        return len(self.coefs_) + 1
+
+    @property
+    def n_outputs_(self) -> int:
+        """The number of output units."""
+        return len(self.intercepts_[-1])
+
     def _output_layer(self) -> tuple[int, str]:
         """The kind of loss, and the activation."""
         raise NotImplementedError
@@ -99,16 +115,18 @@ class Multilayer(Iterative):
                 raise ValueError(
                     f"{name} changes the loss at every step, which lbfgs cannot follow."
                 )
+        if self.solver == "lbfgs" and (callable(self.alpha) or np.ndim(self.alpha)):
+            raise ValueError("A schedule of alpha changes the loss, which lbfgs cannot follow.")
         n_targets = examples.y.table.shape[1]
         examples = replace(examples, augment=augment, input_noise=input_noise)
         if hints is not None:
             examples = self._with_hints(examples, hints)
         architecture = self._describe(n_targets, examples.y.table.shape[1] - n_targets)
         before = vars(self).get("_architecture_", architecture)
-        if before.shapes != architecture.shapes:
+        if before.outline() != architecture.outline():
             raise ValueError(
-                f"Training cannot go on: the layers were {before.shapes} and are now "
-                f"{architecture.shapes}. Keep the sizes and hints, or fit a clone."
+                f"Training cannot go on: the network had {before.outline()}, and now has "
+                f"{architecture.outline()}. Keep its layers, outputs and hints, or fit a clone."
             )
         self._architecture_ = architecture
         return self._train(examples, validation, callback, partial)
@@ -162,7 +180,7 @@ class Multilayer(Iterative):
         parameters = draw_parameters(self.init, a, examples, np.random.default_rng(self._seed_))
         coefs, intercepts = a.split(parameters)
         # Nothing would ever correct the weights of an input that does not vary.
-        is_still = (self._x_units_.moments.deviation == 0) & bool(self.standardize)
+        is_still = ~self._x_units_.moments.varies & bool(self.standardize)
         if not (a.filters or is_still.all()):
             coefs[0][is_still] = 0
         if a.skips:
@@ -184,6 +202,10 @@ class Multilayer(Iterative):
     def _publish(self, parameters: Array) -> None:
         scalings = self._x_units_.scaling, self._output_scaling()
         self._network_ = Network(self._architecture_, parameters, *scalings).without_hints()
+
+    def _restated(self, parameters: Array) -> Array:
+        scalings = self._x_units_.scaling, self._y_units_.scaling
+        return self._network_.restated(self._architecture_, parameters, *scalings)
 
     def _output_scaling(self) -> Scaling:
         return self._y_units_.scaling

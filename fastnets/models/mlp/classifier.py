@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import HUBER, LOGISTIC, SOFTMAX
-from fastnets.models.examples import Augment, Targets, for_random_access
+from fastnets.models.examples import Augment, Targets
 from fastnets.models.inputs import as_sample_weight, check_choice, row_slices
 from fastnets.models.labels import Classes
 from fastnets.models.mlp.base import SupervisedMultilayer
@@ -103,9 +103,7 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         self._announced = classes
         examples = self._read(X, y, sample_weight, partial=True)
         del self._announced
-        is_new = classes is not None and not np.array_equal(np.unique(classes), self.classes_)
-        if is_new and self._classes_.form == "labels":
-            raise ValueError(f"classes is {classes!r}, but was {self.classes_} in the first call.")
+        self._classes_.confirm(classes)
         return self._fit(examples, partial=True, hints=hints, augment=augment)
 
     def predict(self, X: ArrayLike) -> Array:
@@ -120,13 +118,7 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         X = self._check_X(X)
         outputs = self._network_.predict(X, self.n_jobs)
         if self._architecture_.loss == HUBER:
-            if self._classes_.form == "multilabel":
-                return outputs.clip(0, 1)
-            shares = outputs.clip(0)
-            # Where no output is positive, the largest still wins.
-            is_empty = ~shares.any(axis=1)
-            shares[is_empty, outputs[is_empty].argmax(axis=1)] = 1
-            return shares / shares.sum(axis=1, keepdims=True)
+            return self._classes_.probabilities(outputs)
         return np.hstack([1 - outputs, outputs]) if self._has_one_output() else outputs
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
@@ -144,12 +136,7 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         if self._architecture_.loss == LOGISTIC:
             slopes *= outputs * (1 - outputs)
             return np.hstack([-slopes, slopes]) if self._has_one_output() else slopes
-        if self._classes_.form == "multilabel":
-            return slopes * ((outputs > 0) & (outputs < 1))
-        slopes, shares = slopes * (outputs > 0), outputs.clip(0)
-        total = shares.sum(axis=1, keepdims=True)
-        total[total == 0] = 1
-        return (slopes - shares / total * slopes.sum(axis=1, keepdims=True)) / total
+        return self._classes_.probability_slopes(outputs[:, :, 0], slopes)
 
     def _decide(self, outputs: Array) -> Array:
         if self._classes_.form == "multilabel":
@@ -177,11 +164,9 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         if "_classes_" not in vars(self):
             self._classes_ = Classes.of(y, n_rows, vars(self).get("_announced"))
             self.classes_ = self._classes_.names
-        if self._classes_.form != "labels":
-            return Targets(for_random_access(self._classes_.table(y, n_rows, name)))
-        is_binary = self._output_layer()[0] == LOGISTIC
-        codes = np.array([[0], [1]]) if is_binary else np.eye(len(self.classes_))
-        return Targets(codes.astype(np.float32), self._classes_.numbers(y, n_rows, name))
+        targets = self._classes_.targets(y, n_rows, name)
+        is_binary = targets.labels is not None and self._output_layer()[0] == LOGISTIC
+        return Targets(targets.table[:, 1:].copy(), targets.labels) if is_binary else targets
 
     def _weights(self, sample_weight: ArrayLike | None, targets: Targets, n: int) -> Array | None:
         weights = as_sample_weight(sample_weight, n)

@@ -12,6 +12,7 @@ from fastnets.models.scaling import Scaling
 from fastnets.runtime import Array
 
 RULES = ("auto", "glorot", "he", "fan_in", "data")
+_RECTIFIERS = {"relu", "leaky_relu"}
 
 
 def random_weights(rule: str, a: Architecture, layer: int, rng: Any) -> tuple[Array, Array]:
@@ -19,10 +20,7 @@ def random_weights(rule: str, a: Architecture, layer: int, rng: Any) -> tuple[Ar
     n_in, n_out = shape = a.shapes[layer]
     if rule == "auto":
         # He's gain makes up for the inputs that a rectifier has silenced, so the first needs none.
-        is_rectified = layer > 0 and {*a.activations[layer - 1 : layer + 1]} <= {
-            "relu",
-            "leaky_relu",
-        }
+        is_rectified = layer > 0 and {*a.activations[layer - 1 : layer + 1]} <= _RECTIFIERS
         rule = "he" if is_rectified else "glorot"
     bound = {"glorot": 6 / (n_in + n_out), "he": 6 / n_in, "fan_in": 1 / n_in}[rule] ** 0.5
     # Biases spread the units' kinks over the data. Without them, all would meet at its mean.

@@ -39,6 +39,16 @@ class Network(Stateful):
         shape = self.architecture.n_outputs, self.architecture.n_inputs
         return self._apply(differentiate_rows, X, shape, n_jobs)
 
+    def restated(self, a: Architecture, parameters: Array, x: Scaling, y: Scaling) -> Array:
+        """Moves parameters from this network's units into others. ``a`` may also have hints."""
+
+        def relative(old: Scaling, new: Scaling, n_hints: int) -> Scaling:
+            shift = np.append((old.shift - new.shift) / new.scale, np.zeros(n_hints))
+            return Scaling(shift, np.append(old.scale / new.scale, np.ones(n_hints)))
+
+        units = relative(self.x_scaling, x, 0), relative(self.y_scaling, y, a.n_hints)
+        return flatten(*Network(a, parameters, *units).raw_weights)
+
     def without_hints(self) -> Self:
         a = self.architecture
         if not a.n_hints:
@@ -99,7 +109,10 @@ class Network(Stateful):
             )
         if not is_finite:
             refuse_non_finite(X, "X")
-            raise ValueError(f"X lies so far from the training data that {out.dtype} overflows.")
+            raise ValueError(
+                f"The result overflows {out.dtype}: X lies too far from the training data, or the "
+                "targets are too large."
+            )
         return out
 
 
@@ -107,11 +120,8 @@ class _Packed:
     """What one task keeps between calls with one kind of X, since a row takes microseconds."""
 
     def __init__(self, network: Network, task: compiled, dtype: np.dtype[Any]) -> None:
-        packing, x, y = (
-            pack(network.architecture, dtype, Objective()),
-            network.x_scaling,
-            network.y_scaling,
-        )
+        packing = pack(network.architecture, dtype, Objective())
+        x, y = network.x_scaling, network.y_scaling
         net, parameters = packing.net, aligned_zeros(packing.size, dtype)
         parameters[packing.positions] = network.parameters
         x_shift, x_factor, y_shift, y_scale = map(padded, (x.shift, 1 / x.scale, y.shift, y.scale))

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import median_abs_deviation
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, Objective
 from fastnets.models.base import Regressor
-from fastnets.models.examples import Augment, Targets
+from fastnets.models.examples import Augment, Examples, Targets
 from fastnets.models.inputs import check_choice, check_real
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.scaling import Moments, Scaling
@@ -19,6 +20,7 @@ from fastnets.models.units import scale_only
 from fastnets.runtime import Array
 
 _LOSSES = {"squared_error": HUBER, "absolute_error": ABSOLUTE, "huber": HUBER, "poisson": POISSON}
+_ROWS_FOR_A_MEDIAN = 16
 
 
 class MLPRegressor(Regressor, SupervisedMultilayer):
@@ -32,7 +34,8 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         hidden layer.
     loss : {"squared_error", "absolute_error", "huber", "poisson"}, default="squared_error"
     huber_delta : float, default=1.0
-        Where the Huber loss turns linear, in standard deviations of y unless ``standardize=False``.
+        Where the Huber loss turns linear, in robust standard deviations of y (from the median
+        absolute deviation), or in y's own units if ``standardize=False``.
     output_activation : str, default="identity"
         Targets of a bounded activation are not rescaled, and should lie in its range.
     solver : {"adam", "sgd", "lbfgs"}, default="adam"
@@ -58,7 +61,7 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     tol : float or None, default=1e-4
     n_iter_no_change : int or "auto", default="auto"
         Training stops after this many epochs that lower the loss by less than the fraction ``tol``.
-        "auto" is 10, or as many as make 200 steps. ``tol=None`` runs every epoch.
+        "auto" is 10, or more if an epoch has under 100 steps. ``tol=None`` runs every epoch.
     early_stopping : bool or "auto", default="auto"
         Watch the validation loss, and keep the best weights. "auto" does so from 200 rows on, or
         with ``X_val``, unless ``tol`` is None.
@@ -105,6 +108,7 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     huber_delta: float
     output_activation: str
     _target_shape_: tuple[int, ...]
+    _robust_spread_ = 1.0
 
     def __init__(
         self,
@@ -184,8 +188,17 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
             )
         return _LOSSES[self.loss], self.output_activation
 
+    def _fit(self, examples: Examples, *arguments: Any, **keywords: Any) -> Self:
+        if self.loss == "huber" and len(examples) >= _ROWS_FOR_A_MEDIAN:
+            # The outliers that this loss is for would inflate the ordinary deviation.
+            sample = examples.sample()
+            y = sample.y[sample.weights > 0] if sample.weights.any() else sample.y
+            self._robust_spread_ = float(median_abs_deviation(y, scale="normal").max()) or 1.0
+        return super()._fit(examples, *arguments, **keywords)
+
     def _objective(self) -> Objective:
         delta = check_real(self.huber_delta, "huber_delta", "(0, inf)")
+        delta *= self._robust_spread_ if self.standardize else 1
         return super()._objective()._replace(huber_delta=delta if self.loss == "huber" else np.inf)
 
     def _targets(self, y: Any, n_rows: int, name: str) -> Targets:

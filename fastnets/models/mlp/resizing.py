@@ -12,7 +12,6 @@ from fastnets.models.inputs import check_integer, row_slices
 from fastnets.models.mlp.architecture import Weights, flatten
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.mlp.initialization import random_weights
-from fastnets.models.progress import Progress
 from fastnets.runtime import Array
 
 Model = TypeVar("Model", bound=SupervisedMultilayer)
@@ -75,10 +74,8 @@ def prune(mlp: Model, X: ArrayLike, n_units: int, layer: int = 0) -> Model:
     for _ in range(n_units):
         # 1 / precision[u, u] is the variance of unit u that the others cannot explain.
         worst = np.argmin((outgoing**2).sum(axis=1) / precision.diagonal())
-        shares, others = (
-            precision[:, worst] / precision[worst, worst],
-            np.arange(len(kept)) != worst,
-        )
+        shares = precision[:, worst] / precision[worst, worst]
+        others = np.arange(len(kept)) != worst
         intercepts[index + 1] += shares @ mean[kept] * outgoing[worst]
         outgoing = (outgoing - np.outer(shares, outgoing[worst]))[others]
         precision = (precision - np.outer(shares, precision[worst]))[np.ix_(others, others)]
@@ -109,18 +106,16 @@ def _unit_moments(mlp: SupervisedMultilayer, X: Array, index: int) -> tuple[Arra
         offsets = network.predict(X[rows], mlp.n_jobs) - origin
         gram.add(np.column_stack([offsets, ones]), ones, mlp.n_jobs)
     products = gram.total() / len(X)
-    return origin[0] + products[n, :n], products[:n, :n] - np.outer(
-        products[n, :n], products[n, :n]
-    )
+    mean = products[n, :n]
+    return origin[0] + mean, products[:n, :n] - np.outer(mean, mean)
 
 
 def _rebuilt(mlp: Model, weights: Weights) -> Model:
-    a, before = mlp._architecture_, mlp._progress_
+    a = mlp._architecture_
     hidden = tuple(len(biases) for biases in weights[1][a.filters is not None : -1])
     model = deepcopy(mlp).set_params(hidden_layer_sizes=hidden, warm_start=True)
     if not isinstance(mlp.init, str):
         model.init = "auto"  # The given weights no longer fit.
     model._architecture_ = replace(a, hidden=hidden)
-    fresh = Progress.start(flatten(*weights).astype(before.state.dtype), before.solver)
-    model._keep(replace(fresh, losses=before.losses, validation_losses=before.validation_losses))
+    model._keep(mlp._progress_.moved_to(flatten(*weights)))
     return model
