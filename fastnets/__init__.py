@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from fastnets.models.neighbor_averages import KNeighborsClassifier as KNeighborsClassifier
     from fastnets.models.neighbor_averages import KNeighborsRegressor as KNeighborsRegressor
     from fastnets.models.neighbors import NearestNeighbors as NearestNeighbors
-    from fastnets.models.rbf_features import RBFFeatures as RBFFeatures
-    from fastnets.models.rbf_network import RBFNetworkClassifier as RBFNetworkClassifier
-    from fastnets.models.rbf_network import RBFNetworkRegressor as RBFNetworkRegressor
+    from fastnets.models.rbf.features import RBFFeatures as RBFFeatures
+    from fastnets.models.rbf.network import RBFNetworkClassifier as RBFNetworkClassifier
+    from fastnets.models.rbf.network import RBFNetworkRegressor as RBFNetworkRegressor
     from fastnets.models.regularization import RegularizationNetwork as RegularizationNetwork
     from fastnets.models.separability import separability_probability as separability_probability
     from fastnets.models.thermometer import ThermometerEncoder as ThermometerEncoder
@@ -44,10 +44,10 @@ _HOMES = {
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
     "NearestNeighbors": "models.neighbors",
-    "RBFFeatures": "models.rbf_features",
+    "RBFFeatures": "models.rbf.features",
     "RBFInterpolator": "models.interpolation",
-    "RBFNetworkClassifier": "models.rbf_network",
-    "RBFNetworkRegressor": "models.rbf_network",
+    "RBFNetworkClassifier": "models.rbf.network",
+    "RBFNetworkRegressor": "models.rbf.network",
     "RandomRotation": "models.mlp.augmentation",
     "RandomShift": "models.mlp.augmentation",
     "RegularizationNetwork": "models.regularization",

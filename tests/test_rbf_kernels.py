@@ -10,7 +10,7 @@ from fastnets import RBFNetworkRegressor
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.gram import Gram
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.rbf_layer import HiddenLayer
+from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.reference.optimizer import Optimizer
 from fastnets.reference.rbf_network import Network, optimizers_for
 

@@ -11,9 +11,9 @@ from sklearn.datasets import make_blobs
 
 from fastnets import RBFFeatures, RBFNetworkRegressor
 from fastnets.kernels.examples import Chunk
-from fastnets.models.rbf_layer import HiddenLayer
-from fastnets.models.rbf_solvers import LinearProblem
-from fastnets.models.rbf_statistics import cut
+from fastnets.models.rbf.layer import HiddenLayer
+from fastnets.models.rbf.solvers import LinearProblem
+from fastnets.models.rbf.statistics import cut
 from fastnets.reference.rbf_network import Network
 
 LINEAR = ["direct", "svd", "cg"]

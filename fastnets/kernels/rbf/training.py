@@ -21,7 +21,7 @@ from fastnets.kernels.optimizer import (
     rescaled,
 )
 from fastnets.kernels.radial import log_sigma_slope
-from fastnets.kernels.rbf_network import (
+from fastnets.kernels.rbf.network import (
     Layout,
     Network,
     combine,
@@ -29,7 +29,7 @@ from fastnets.kernels.rbf_network import (
     units_of,
     weigh_errors,
 )
-from fastnets.kernels.rbf_shapes import (
+from fastnets.kernels.rbf.shapes import (
     Units,
     add_gradient,
     only_real,

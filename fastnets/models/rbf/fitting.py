@@ -10,21 +10,21 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 from tqdm.auto import tqdm
 
-from fastnets.kernels import rbf_training
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import PARAMETERS
-from fastnets.kernels.rbf_network import positions, steps_per_row
+from fastnets.kernels.rbf import training as kernels
+from fastnets.kernels.rbf.network import positions, steps_per_row
 from fastnets.models.descent import Descent
 from fastnets.models.examples import Examples
 from fastnets.models.inputs import BLOCK_BYTES, check_choice, check_real
 from fastnets.models.iterative import Callback, Iterative
 from fastnets.models.progress import Progress
-from fastnets.models.rbf_layer import HiddenLayer
-from fastnets.models.rbf_placement import HasHiddenLayer, sample_of, sample_size
-from fastnets.models.rbf_rates import Sizes, check_rates
-from fastnets.models.rbf_solvers import LinearProblem, Solution
-from fastnets.models.rbf_statistics import block_rows
-from fastnets.models.rbf_tuning import local_sigma, tuned_sigma
+from fastnets.models.rbf.layer import HiddenLayer
+from fastnets.models.rbf.placement import HasHiddenLayer, sample_of, sample_size
+from fastnets.models.rbf.rates import Sizes, check_rates
+from fastnets.models.rbf.solvers import LinearProblem, Solution
+from fastnets.models.rbf.statistics import block_rows
+from fastnets.models.rbf.tuning import local_sigma, tuned_sigma
 from fastnets.models.resources import refuse_oversized
 from fastnets.models.ridge_path import check_alpha
 from fastnets.models.scaling import Moments, Scaling
@@ -251,16 +251,16 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         dtype, layer = examples.dtype, self._layer_
         network = layer.packed(dtype, self._output_).network
         weights, centers, shapes = self._rates(examples, batch_size)
-        rates = rbf_training.Rates(weights, centers, shapes, weights * self.fit_intercept)
+        rates = kernels.Rates(weights, centers, shapes, weights * self.fit_intercept)
         layout, places = network.layout, positions(network.layout, dtype)
         is_per_sample = batch_size == 1 and layer.covariance == "spherical"
         return Learner(
-            rbf_training.Trainable(network, rates, rbf_training.panels_per_group(layout)),
-            rbf_training.train_batches,
-            rbf_training.train_samples if is_per_sample else None,
+            kernels.Trainable(network, rates, kernels.panels_per_group(layout)),
+            kernels.train_batches,
+            kernels.train_samples if is_per_sample else None,
             places,
             layout.size,
-            rbf_training.scratch_size(layout, dtype),
+            kernels.scratch_size(layout, dtype),
             steps_per_row(layout),
             places < layout.centers_at,
         )

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastnets.kernels import rbf_network as kernels
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.kernels.rbf_shapes import SHAPES
+from fastnets.kernels.rbf import network as kernels
+from fastnets.kernels.rbf.shapes import SHAPES
 from fastnets.runtime import Array
 from fastnets.simd import aligned_zeros
 
@@ -74,7 +74,7 @@ class HiddenLayer:
         return PackedNetwork(self, output, np.dtype(dtype))
 
     def flat(self, output: Array) -> Array:
-        """All parameters, in the order of ``kernels.rbf_network.positions``."""
+        """All parameters, in the order of ``kernels.rbf.network.positions``."""
         parts = output[:-1], self.centers, self.shapes, output[-1]
         return np.concatenate([part.ravel() for part in parts])
 

@@ -14,7 +14,7 @@ from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.gram import LAYER_ROWS, Gram
-from fastnets.models.rbf_layer import HiddenLayer
+from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.runtime import Array
 
 _BLOCK_NUMBERS, _REFLECTORS_PER_STEP = 2**20, 32

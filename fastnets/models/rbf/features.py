@@ -11,8 +11,8 @@ from fastnets.kernels.examples import Order
 from fastnets.models.base import seed_from
 from fastnets.models.examples import Examples, Targets
 from fastnets.models.inputs import as_sample_weight, compute_dtype
-from fastnets.models.rbf_placement import HasHiddenLayer, sample_of, sample_size
-from fastnets.models.rbf_tuning import local_sigma
+from fastnets.models.rbf.placement import HasHiddenLayer, sample_of, sample_size
+from fastnets.models.rbf.tuning import local_sigma
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from fastnets.kernels.brute_search import search_all
 from fastnets.kernels.distances import EUCLIDEAN, pack_panels
 from fastnets.models.inputs import row_slices
-from fastnets.models.rbf_layer import HiddenLayer
+from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.search import empty_result
 from fastnets.runtime import Array
 

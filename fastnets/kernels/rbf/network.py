@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.radial import RadialFunction
-from fastnets.kernels.rbf_shapes import Shape, Units, panel_row, weighted_sums
+from fastnets.kernels.rbf.shapes import Shape, Units, panel_row, weighted_sums
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_ROWS,

@@ -10,9 +10,9 @@ from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
 from fastnets.models.conjugate_gradients import conjugate_gradients
-from fastnets.models.rbf_layer import HiddenLayer
-from fastnets.models.rbf_statistics import Products, Triangle, head, steadied_cholesky
-from fastnets.models.rbf_tuning import Spectrum
+from fastnets.models.rbf.layer import HiddenLayer
+from fastnets.models.rbf.statistics import Products, Triangle, head, steadied_cholesky
+from fastnets.models.rbf.tuning import Spectrum
 from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastnets.kernels.examples import Chunk, Order
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.kernels.rbf_shapes import SHAPES
+from fastnets.kernels.rbf.shapes import SHAPES
 from fastnets.models.base import Estimator
 from fastnets.models.examples import Examples, Targets
 from fastnets.models.inputs import (
@@ -23,14 +23,14 @@ from fastnets.models.inputs import (
     refuse_non_finite,
     row_slices,
 )
-from fastnets.models.rbf_centers import (
+from fastnets.models.rbf.centers import (
     dmax_sigma,
     kmeans_centers,
     random_centers,
     shaped_by_clusters,
 )
-from fastnets.models.rbf_layer import HiddenLayer, PackedNetwork
-from fastnets.models.rbf_statistics import head
+from fastnets.models.rbf.layer import HiddenLayer, PackedNetwork
+from fastnets.models.rbf.statistics import head
 from fastnets.models.resources import blas_threads, refuse_oversized
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.runtime import Array

@@ -12,8 +12,8 @@ from fastnets.models.base import Regressor
 from fastnets.models.examples import Targets
 from fastnets.models.inputs import row_slices
 from fastnets.models.labels import Classes
-from fastnets.models.rbf_fitting import RBFNetworkFitting, can_step
-from fastnets.models.rbf_layer import PackedNetwork
+from fastnets.models.rbf.fitting import RBFNetworkFitting, can_step
+from fastnets.models.rbf.layer import PackedNetwork
 from fastnets.models.resources import blas_threads
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.state import all_or_nothing

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastnets.models.inputs import check_real
-from fastnets.models.rbf_layer import HiddenLayer
+from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.runtime import Array
 
 _USUAL_ENERGY = 16

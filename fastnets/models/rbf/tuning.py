@@ -8,9 +8,9 @@ import numpy as np
 from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
-from fastnets.models.rbf_centers import spacing
-from fastnets.models.rbf_layer import HiddenLayer
-from fastnets.models.rbf_statistics import Products, cut, head, steadied_cholesky
+from fastnets.models.rbf.centers import spacing
+from fastnets.models.rbf.layer import HiddenLayer
+from fastnets.models.rbf.statistics import Products, cut, head, steadied_cholesky
 from fastnets.models.resources import blas_threads
 from fastnets.models.ridge_path import RidgePath
 from fastnets.runtime import Array

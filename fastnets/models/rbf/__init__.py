@@ -1,0 +1,1 @@
+"""RBF networks: the estimators, their hidden layer, and the solvers for their weights."""
