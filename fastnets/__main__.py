@@ -41,9 +41,9 @@ def data_sets() -> Iterator[tuple[str, Data]]:
     X, y = load_diabetes(return_X_y=True)
     yield "Diabetes (Efron and others, from scikit-learn)", hold_out(X / X.std(axis=0), y, 100)
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(102_000, 4))
+    X = rng.normal(size=(101_000, 4))
     y = np.sin(2 * X[:, 0]) + X[:, 1] * np.tanh(X[:, 2]) + rng.normal(0, 0.1, len(X))
-    yield "Generated, with noise of 0.1", hold_out(X, y, 2000)
+    yield "Generated, with noise of 0.1", hold_out(X, y, 1000)
 
 
 def hold_out(X: Array, y: Array, n_test: int) -> Data:
@@ -93,7 +93,7 @@ def trials(data: Data) -> Iterator[Trial]:
     yield Trial(
         "Gaussian kernel matrix",
         lambda: np.hstack(
-            [smooth(fastnets.kernel_matrix, q) for q in X_test.reshape(-1, TWIN_QUERIES, d)]
+            [smooth(fastnets.kernel_matrix, q) for q in X_test.reshape(-1, 100, d)]
         ),
         lambda: smooth(kernel_matrix.kernel_matrix, X_test[:TWIN_QUERIES]),
         *of_queries,

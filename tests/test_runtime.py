@@ -34,7 +34,7 @@ def test_importing_compiles_nothing_and_starts_no_threads(run_python):
         import sys, numba, numba.core.event
         with numba.core.event.install_recorder("numba:compile") as compiles:
             import fastnets
-            fastnets.kernel_matrix, fastnets.kernel_matvec, fastnets.lowess, fastnets.RBFInterpolator
+            from fastnets import RBFInterpolator, kernel_matrix, kernel_matvec, lowess
             print("sklearn" in sys.modules)
             from fastnets import *
         print(len(compiles.buffer), numba.np.ufunc.parallel._is_initialized)
