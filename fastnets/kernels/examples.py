@@ -14,7 +14,7 @@ import numpy as np
 
 from fastnets.kernels.randomness import below, mix
 from fastnets.runtime import Array, compiled, inlined
-from fastnets.simd import Tile, load, one_lane, prefetch, store, width, zeros
+from fastnets.simd import Tile, keep_rolled, load, one_lane, prefetch, store, width, zeros
 
 _RUNS_PER_WINDOW = 512
 _PREFETCH_ROWS, _PREFETCH_LINES, _CACHE_LINE = 12, 8, 64
@@ -58,6 +58,7 @@ def list_rows(order: Order, first: int, rows: Array) -> None:
     if order.shuffle < 0:
         for i in range(len(rows)):
             rows[i] = first + i
+            keep_rolled()
     else:
         _shuffle(mix(order.seed, order.shuffle), count, order.run, first, rows)
     if order.n_held:
@@ -130,6 +131,7 @@ def fill_chunk(
         weight = weights.values[rows[i]] * weights.factor[0] if len(weights.values) else 1.0
         chunk.weights[start + i] = weight
         rows[i] = labels[rows[i]] if len(labels) else rows[i]
+        keep_rolled()
     _copy_rows(y, rows, chunk.y, start)
 
 
@@ -142,6 +144,7 @@ def _copy_rows(source: Source, rows: Array, out: Array, start: int) -> None:
         ahead = rows[min(i + _PREFETCH_ROWS, len(rows) - 1)] * d
         for j in range(0, reach, line):
             prefetch(source.values, ahead + j)
+            keep_rolled()
         prefetch(source.values, ahead + reach)
         if d == 1:
             store(out, start + i, standardize(source, rows[i], 0, single))
@@ -150,6 +153,7 @@ def _copy_rows(source: Source, rows: Array, out: Array, start: int) -> None:
             # Spilling into a row that is still to come avoids a slow masked store.
             standard = standardize(source, rows[i], j, like)
             store(out, (start + i) * d + j, standard, (len(rows) - i) * d - j)
+            keep_rolled()
 
 
 @inlined

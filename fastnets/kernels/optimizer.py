@@ -12,7 +12,7 @@ gradient, in whatever order and with whatever padding its model likes.
 from typing import NamedTuple
 
 from fastnets.runtime import Array, compiled, inlined
-from fastnets.simd import Tile, exp, fma, load, log, sqrt, store, width, zeros
+from fastnets.simd import Tile, exp, fma, keep_rolled, load, log, sqrt, store, width, zeros
 
 PARAMETERS, VELOCITY, SQUARES, GRADIENT = range(4)
 
@@ -131,3 +131,4 @@ def _follow(take_step: inlined, step: Step, state: Array, start: int, stop: int)
     like = zeros(state)
     for at in range(start, stop, width(like)):
         take_step(step, state, at, load(state, GRADIENT * state.shape[1] + at, like), 1.0)
+        keep_rolled()

@@ -3,7 +3,18 @@
 import numpy as np
 
 from fastnets.runtime import Array, compiled, inlined
-from fastnets.simd import Lanes, Tile, astype, lane_numbers, lanewise, load, store, width, zeros
+from fastnets.simd import (
+    Lanes,
+    Tile,
+    astype,
+    keep_rolled,
+    lane_numbers,
+    lanewise,
+    load,
+    store,
+    width,
+    zeros,
+)
 
 # The standard deviation of a sum of four random bytes.
 _BYTE_SUM_DEVIATION = (4 * (256**2 - 1) / 12) ** 0.5
@@ -66,3 +77,4 @@ def add_noise(values: Array, deviation: float, key: int, out: Array) -> None:
     for at in range(0, values.size, width(like)):
         noisy = load(values, at, like, values.size - at) + noise(key, at, like) * deviation
         store(out, at, noisy, values.size - at)
+        keep_rolled()

@@ -6,7 +6,7 @@ A task finds the mean of a few rows, then their spread about it in units of thei
 import numpy as np
 
 from fastnets.runtime import Array, compiled, run_tasks
-from fastnets.simd import load, maximum, sqrt, store, where, width, zeros
+from fastnets.simd import keep_rolled, load, maximum, sqrt, store, where, width, zeros
 
 _MEAN, _DEVIATION = range(2)
 
@@ -30,6 +30,7 @@ def _summarize(
     for i in range(start, stop):
         total += weights[i]
         heaviest = i if weights[i] > weights[heaviest] else heaviest
+        keep_rolled()
     totals[task] = total
     share, like = 1 / total if total > 0 else 0.0, zeros(moments)
     for j in range(0, d, width(like)):
@@ -40,9 +41,11 @@ def _summarize(
             offset = load(X, i * d + j, like, d - j) - origin
             mean += offset * (weights[i] * share)
             reach = maximum(reach, abs(offset))
+            keep_rolled()
         per_reach = where(reach > 1e-300, 1 / reach, 0.0)
         for i in range(start, stop):
             relative = (load(X, i * d + j, like, d - j) - origin - mean) * per_reach
             squares += relative * relative * (weights[i] * share)
+            keep_rolled()
         store(moments[_MEAN], task * d + j, origin + mean, d - j)
         store(moments[_DEVIATION], task * d + j, sqrt(squares) * reach, d - j)

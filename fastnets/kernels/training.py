@@ -12,6 +12,7 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import GRADIENT, Step, numbered, rescaled
 from fastnets.kernels.randomness import mix
 from fastnets.runtime import Array, Team, compiled, inlined, keep_together, spread
+from fastnets.simd import keep_rolled, load, store, width, zeros
 
 
 class Plan(NamedTuple):
@@ -104,11 +105,13 @@ def _train_shard(
 @compiled
 def average_shards(states: Array, n_trained: int) -> None:
     """Gives every shard the mean of the first ``n_trained``, optimiser state included."""
-    for row in range(GRADIENT):
-        mean = states[0, row]
+    like = zeros(states)
+    for at in range(0, GRADIENT * states.shape[2], width(like)):
+        count = GRADIENT * states.shape[2] - at
+        mean = load(states[0], at, like, count)
         for shard in range(1, n_trained):
-            for i in range(len(mean)):
-                mean[i] += (states[shard, row, i] - mean[i]) / (shard + 1)
-        for shard in range(1, len(states)):
-            for i in range(len(mean)):
-                states[shard, row, i] = mean[i]
+            mean += (load(states[shard], at, like, count) - mean) * (1 / (shard + 1))
+            keep_rolled()
+        for shard in range(len(states)):
+            store(states[shard], at, mean, count)
+            keep_rolled()

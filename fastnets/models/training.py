@@ -1,5 +1,6 @@
 """Runs a model's kernels over its examples: epochs, losses and gradients."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from fastnets.kernels.optimizer import (
 )
 from fastnets.kernels.training import Plan, train_chunk
 from fastnets.models.examples import Examples
+from fastnets.models.thread_choice import ThreadChoice
 from fastnets.runtime import Array, compiled, team_of, thread_count
 from fastnets.simd import aligned_zeros
 
@@ -27,8 +29,6 @@ _CHUNK_BYTES, _CHUNK_MULTIPLICATIONS = 2**22, 2**29
 _ROWS_BETWEEN_AVERAGES = 4096
 # A step and the idle lanes of a small batch take as long as this many more rows.
 _ROWS_WORTH_A_STEP = 16
-# With less than this in each step, a thread costs more in moved weights than it saves.
-_MULTIPLICATIONS_PER_THREAD = 2**16
 _STILL = Step(PLAIN)
 
 
@@ -71,6 +71,7 @@ class Trainer:
         self._chunk_rows = max(
             min(_CHUNK_BYTES // row_bytes, _CHUNK_MULTIPLICATIONS // learner.cost), 32
         )
+        self._threads: ThreadChoice | None = None
         self._routines: dict[Any, Callable[..., None]] = {}
 
     @property
@@ -87,12 +88,13 @@ class Trainer:
     def run_epoch(self, plan: Plan, epoch: int, shuffle: bool) -> float:
         """The mean of the losses that the rows had when their turn came."""
         n_shards, batch, n = len(self._states), plan.batch_size, len(self.examples)
-        n_threads = min(n_shards, self._n_threads) if n_shards > 1 else self._threads_for(batch)
-        size, reads_ahead = n_shards * self._rows_per_shard(batch), n_threads < self._n_threads
+        threads = self._threads = self._threads or self._threads_for(batch, n_shards)
+        size, reads_ahead = n_shards * self._rows_per_shard(batch), threads.best < self._n_threads
         losses, at_start = np.zeros(n_shards), self.steps
         for chunk in self.examples.chunks(size, epoch, shuffle and batch < n, reads_ahead):
             plan = plan._replace(steps_before=self.steps if n_shards > 1 else at_start)
-            self._run(plan, self._states, chunk, losses, n_threads)
+            with threads.timing(len(chunk.X)) as n_threads:
+                self._run(plan, self._states, chunk, losses, n_threads)
             done = chunk.first + len(chunk.X)
             self.steps = at_start - (-done // (n_shards * batch))
         return float(losses.sum()) / n
@@ -113,7 +115,7 @@ class Trainer:
         losses, step = np.zeros(1), self._step._replace(kind=kind, rate=0.0, decay=0.0)
         for chunk in chunks:
             plan = Plan(step, chunk.total, seed=self.examples.order.seed)
-            self._run(plan, self._probe, chunk, losses, self._threads_for(len(chunk.X)))
+            self._run(plan, self._probe, chunk, losses, self._threads_for(len(chunk.X)).best)
         return float(losses[0]) / chunk.total
 
     def _rows_per_shard(self, batch: int) -> int:
@@ -128,11 +130,12 @@ class Trainer:
         step_cost = (batch + (0 if is_quick else _ROWS_WORTH_A_STEP)) * self.learner.cost
         return max(min(rows // batch, _CHUNK_MULTIPLICATIONS // step_cost), 1) * batch
 
-    def _threads_for(self, n_rows: int) -> int:
+    def _threads_for(self, n_rows: int, n_shards: int = 1) -> ThreadChoice:
+        if n_shards > 1:
+            return ThreadChoice(sys.maxsize, min(n_shards, self._n_threads))
         if self.learner.train_samples is not None:
             n_rows = self.learner.samples_at_once
-        worthwhile = n_rows * self.learner.cost // _MULTIPLICATIONS_PER_THREAD
-        return min(worthwhile or 1, self._n_threads)
+        return ThreadChoice(n_rows * self.learner.cost, self._n_threads)
 
     def _run(self, plan: Plan, states: Array, chunk: Chunk, losses: Array, n_threads: int) -> None:
         learner, step = self.learner, self._step if plan.step.kind == MEASURE else plan.step

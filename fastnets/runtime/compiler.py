@@ -8,16 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numba import from_dtype, typeof, types
-from numba.core import codegen, compiler, registry
-from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from fastnets.runtime.cache import compile_cached
+from fastnets.runtime.pipeline import OPTIONS, KernelCompiler, compile_subroutine
 from fastnets.runtime.routine import Emitter, Routine
 
 Array: TypeAlias = NDArray[Any]
-
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class compiled(Routine):
@@ -43,7 +40,7 @@ class compiled(Routine):
         if key not in self._entry_points:
             argument_types = tuple(map(_numba_type, arguments))
             result = compile_cached(
-                self.function, argument_types, nogil=True, pipeline_class=_WholeProgram, **_OPTIONS
+                self.function, argument_types, nogil=True, pipeline_class=KernelCompiler, **OPTIONS
             )
             self._entry_points.setdefault(key, result)
         return self._entry_points[key].entry_point
@@ -51,7 +48,9 @@ class compiled(Routine):
     def subroutine(self, *argument_types: Any) -> Any:
         """The compile result that other compiled code links to."""
         if argument_types not in self._subroutines:
-            self._subroutines[argument_types] = _compile_subroutine(self, argument_types)
+            self._subroutines[argument_types] = compile_subroutine(
+                self.function, argument_types, self.always_inline
+            )
         return self._subroutines[argument_types]
 
     def define(self, *argument_types: Any) -> tuple[Any, Emitter]:
@@ -86,44 +85,3 @@ def _numba_type(value: Any) -> Any:
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([_numba_type(item) for item in value], type(value))
     return typeof(value)
-
-
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):
-    """Numba would optimise and assemble a subroutine, then do both again in every caller."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _WholeProgramLibrary(codegen.JITCodeLibrary):
-    """Makes subroutines private, so that LLVM drops the arguments that they ignore."""
-
-    def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage.name == "linkonce_odr":
-                function.linkage = "internal"
-        super()._optimize_final_module()
-
-
-class _WholeProgram(compiler.Compiler):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.state.library = _WholeProgramLibrary(self.state.targetctx.codegen(), "kernel")
-        self.state.library.enable_object_caching()
-
-
-@global_compiler_lock
-def _compile_subroutine(routine: compiled, argument_types: Any) -> Any:
-    target = registry.cpu_target
-    flags = compiler.Flags()
-    target.options.parse_as_flags(flags, {"nopython": True, **_OPTIONS})
-    flags.no_compile = flags.no_cpython_wrapper = True
-    flags.forceinline = routine.always_inline
-    library = _LinkOnlyLibrary(target.target_context.codegen(), routine.name)
-    contexts = target.typing_context, target.target_context
-    return compiler.compile_extra(
-        *contexts, routine.function, argument_types, None, flags, {}, library
-    )

@@ -62,7 +62,7 @@ def accumulate(term: lanewise, total: Tile, left: Rows, right: Panel, depth: int
 
 @primitive
 def keep_rolled() -> tuple[Any, Emitter]:
-    """Stops LLVM from unrolling the loop around it, which would spill a full tile to memory."""
+    """Stops LLVM from unrolling the loop around it, which spills tiles and slows compilation."""
 
     def emit(context: Any, builder: Any) -> None:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)

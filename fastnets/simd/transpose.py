@@ -7,6 +7,7 @@ from llvmlite import ir
 from fastnets.runtime import Array, compiled, primitive
 from fastnets.runtime.routine import Emitter
 from fastnets.simd.memory import load_rows, store_tile
+from fastnets.simd.microkernel import keep_rolled
 from fastnets.simd.tile import INT32, pack, unpack, width, zeros
 
 
@@ -70,3 +71,4 @@ def transpose_block(
             tile = transposed(load_rows(source, at, source_stride, like, lanes))
             at = target_at + j * target_stride + i
             store_tile(target, at, target_stride, tile, lanes, lanes)
+            keep_rolled()

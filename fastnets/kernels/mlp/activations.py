@@ -5,7 +5,7 @@ from typing import Any
 from fastnets.kernels.mlp.layout import Work
 from fastnets.kernels.randomness import uniform
 from fastnets.runtime import compiled, inlined
-from fastnets.simd import Lanes, Tile, lanewise, load, store, tanh, where, width, zeros
+from fastnets.simd import Lanes, Tile, keep_rolled, lanewise, load, store, tanh, where, width, zeros
 
 # Each row is (leak, amplitude, steepness, lift).
 ACTIVATIONS = {
@@ -46,3 +46,4 @@ def drop_out(work: Work, start: int, stop: int, rate: float, key: int) -> None:
         factor = where(uniform(key, at, like) < rate, like, 1 / (1 - rate))
         store(work.values, at, load(work.values, at, like) * factor)
         store(work.deltas, at, load(work.deltas, at, like) * factor)
+        keep_rolled()

@@ -70,11 +70,14 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
     if n_pieces:
         _follow_pieces(net, state, slab, pieces, n_pieces)
     elif learns:
-        n_tasks = filter_count(net.convolution) + len(net.blocks) + 1
-        spread(team, _learn_block, n_tasks, (net, work, state, slab, n_panels))
+        # A small network's state stays in the cache, if each thread keeps to the same blocks.
+        n_blocks = filter_count(net.convolution) + len(net.blocks) + 1
+        n_tasks = team.size if net.group == 1 else n_blocks
+        spread(team, _learn_blocks, n_tasks, (net, work, state, slab, n_panels, n_tasks))
     loss = 0.0
     for panel in range(n_panels):
         loss += losses[panel]
+        keep_rolled()
     return loss
 
 
@@ -138,29 +141,36 @@ def _enter(net: Net, work: Work, chunk: Chunk, slab: Slab, panel: int) -> None:
         row, at = start + min(lane, n_examples - 1), (panel * lanes + lane) * net.n_units
         for j in range(0, d, width(like)):
             store(work.rows, at + net.inputs + j, load(chunk.X, row * d + j, like, d - j))
+            keep_rolled()
         for k in range(0, n_targets, width(like)):
             targets = load(chunk.y, row * n_targets + k, like, n_targets - k)
             store(work.rows, at + net.targets + k, targets)
+            keep_rolled()
     swap_layout(net, work, panel, net.targets, n_targets, False)
     weights = load(chunk.weights, start, panel_row(like), n_examples)
     store(work.values, ((panel + 1) * net.n_units - 1) * lanes, weights)
 
 
 @compiled
-def _learn_block(
-    task: int, thread: int, net: Net, work: Work, state: Array, slab: Slab, n_panels: int
+def _learn_blocks(
+    task: int,
+    thread: int,
+    net: Net,
+    work: Work,
+    state: Array,
+    slab: Slab,
+    n_panels: int,
+    n_tasks: int,
 ) -> None:
-    block = task - filter_count(net.convolution)
-    if block < 0:
-        learn_filter(
-            net.convolution, task, net, work, state, n_panels * width(panel_row(state)), slab
-        )
-        return
-    start, stop = sum_block(net, work, block, 0, n_panels, state[GRADIENT], not slab.opens)
-    if slab.closes:
-        follow_gradient(
-            slab.step if start < net.biases else _for_biases(net, slab.step), state, start, stop
-        )
+    n_filters, n_rows = filter_count(net.convolution), n_panels * width(panel_row(state))
+    for block in range(task - n_filters, len(net.blocks) + 1, n_tasks):
+        if block < 0:
+            learn_filter(net.convolution, block + n_filters, net, work, state, n_rows, slab)
+            continue
+        start, stop = sum_block(net, work, block, 0, n_panels, state[GRADIENT], not slab.opens)
+        if slab.closes:
+            step = slab.step if start < net.biases else _for_biases(net, slab.step)
+            follow_gradient(step, state, start, stop)
 
 
 @compiled
@@ -172,6 +182,7 @@ def _follow_pieces(net: Net, state: Array, slab: Slab, pieces: Array, n_pieces: 
             total += load(pieces, piece * size + at, like)
             keep_rolled()
         store(gradient, at, total)
+        keep_rolled()
     if slab.closes:
         follow_gradient(slab.step, state, 0, net.biases)
         follow_gradient(_for_biases(net, slab.step), state, net.biases, size)

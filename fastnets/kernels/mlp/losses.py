@@ -16,6 +16,7 @@ from fastnets.simd import (
     Tile,
     copysign,
     exp,
+    keep_rolled,
     lanewise,
     load,
     log,
@@ -67,10 +68,12 @@ def _exponentiate(values: Array, at: int, n: int, out: Array, like: Tile) -> tup
     top, total = load(values, at, like), like
     for k in range(1, n):
         top = maximum(top, load(values, at + k * width(like), like))
+        keep_rolled()
     for k in range(n):
         term = exp(load(values, at + k * width(like), like) - top)
         store(out, at + k * width(like), term)
         total += term
+        keep_rolled()
     return top, total
 
 

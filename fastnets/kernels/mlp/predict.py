@@ -10,7 +10,7 @@ from fastnets.kernels.mlp.layout import Net, Work, carve_work, panel_row
 from fastnets.kernels.mlp.losses import apply_link
 from fastnets.kernels.mlp.passes import backward, forward, propagate, swap_layout
 from fastnets.runtime import Array, compiled
-from fastnets.simd import lane_sum, load, store, width, zeros
+from fastnets.simd import keep_rolled, lane_sum, load, store, width, zeros
 
 
 class Predictor(NamedTuple):
@@ -35,6 +35,7 @@ def _enter(predictor: Predictor, work: Work, X: Array, start: int, stop: int) ->
             standard = standardize(source, row, j, like)
             store(work.rows, (row - start) * net.n_units + net.inputs + j, standard)
             poison += standard * 0
+            keep_rolled()
     return lane_sum(poison)
 
 
@@ -62,8 +63,10 @@ def predict_rows(
                     predictor.y_shift, k, like
                 )
                 store(out, row * n_out + k, result, (stop - row) * n_out - k)
+                keep_rolled()
         for at in range(start * n_out, stop * n_out, lanes):
             poison += lane_sum(load(out, at, panel_row(out), stop * n_out - at) * 0)
+            keep_rolled()
     scratch[-1] += poison
 
 
