@@ -199,7 +199,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         coded = [np.unique(as_labels(labels, len(X)), return_inverse=True) for labels in columns]
         classes, codes = zip(*coded, strict=True)
         self.classes_: Any = list(classes) if len(columns) > 1 else classes[0]
-        self.codes_ = np.array(codes) if len(columns) > 1 else codes[0]
+        self.codes_ = np.column_stack(codes) if len(columns) > 1 else codes[0]
         self._store_weighted(X, sample_weight)
         return self
 
@@ -248,10 +248,10 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
     ) -> Iterator[tuple[Array, int, Array]]:
         """Blocks of query numbers, with a column of y and its classes' shares."""
         sizes = [len(names) for names in self._class_lists()]
-        columns = np.atleast_2d(self.codes_)
+        columns = self.codes_.reshape(self.n_samples_fit_, -1).T
         blocks = self._neighborhoods(queries, dtype, leaves_self_out, max(sizes))
         for rows, indices, shares in blocks:
             for output, (codes, n_classes) in enumerate(zip(columns, sizes, strict=True)):
-                cells = codes.take(indices) + n_classes * np.arange(len(rows))[:, None]
+                cells = codes[indices] + n_classes * np.arange(len(rows))[:, None]
                 votes = np.bincount(cells.ravel(), shares.ravel(), len(rows) * n_classes)
                 yield rows, output, votes.reshape(-1, n_classes).astype(dtype, copy=False)
