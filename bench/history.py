@@ -35,8 +35,11 @@ class _Tracked:
     name: str
     params = (("small", "large"), (1, 2))
     param_names = ("size", "threads")
-    repeat = (2, 500, 1.0)  # The fewest and most samples, and the seconds to spend on them.
-    warmup_time = 0
+    # Samples from one process share its luck, but asv tests them as if they were independent. So
+    # they are few, and spread over rounds in which the commits take turns.
+    rounds = 4
+    repeat = (1, 3, 1.0)  # The fewest and most samples in a round, and the seconds for them.
+    warmup_time = 0.2  # A sample is a single call, and the first few are slow.
     timeout = 900
 
     def setup(self, size, threads):
