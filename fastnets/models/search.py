@@ -118,7 +118,8 @@ class SearchIndex:
             trial = _RadiusJob(radius, False, len(queries) // len(trials), n_jobs)
             counts = self._within(trials, k, trial)[0]
             trial.approve(int(counts.sum()))
-            k = int(1.5 * np.median(counts)) + 8
+            usual = np.median(counts)
+            k = int(np.clip(1.1 * counts.max(), 1.5 * usual, 2.5 * usual)) + 8
         counts, distances, indices = self._within(queries, k, job)
         offsets = np.zeros(len(counts) + 1, np.intp)
         np.add.accumulate(counts, out=offsets[1:])
