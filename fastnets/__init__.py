@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from fastnets.models.regularization import RegularizationNetwork as RegularizationNetwork
     from fastnets.models.separability import separability_probability as separability_probability
     from fastnets.models.thermometer import ThermometerEncoder as ThermometerEncoder
+    from fastnets.storage import ModelFileError as ModelFileError
+    from fastnets.storage import load as load
+    from fastnets.storage import save as save
 
 __version__ = "0.1.0"
 
@@ -43,6 +46,7 @@ _HOMES = {
     "LocallyWeightedRegressor": "models.local_regression",
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
+    "ModelFileError": "storage",
     "NearestNeighbors": "models.neighbors",
     "RBFFeatures": "models.rbf.features",
     "RBFInterpolator": "models.interpolation",
@@ -56,8 +60,10 @@ _HOMES = {
     "kernel_matrix": "models.kernel_matrix",
     "kernel_matvec": "models.kernel_matrix",
     "kernel_operator": "models.kernel_matrix",
+    "load": "storage",
     "lowess": "models.lowess",
     "prune": "models.mlp.resizing",
+    "save": "storage",
     "separability_probability": "models.separability",
 }
 _SUBMODULES = ("dask", "plot", "reference")
