@@ -8,6 +8,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from fastnets.models.base import as_labels, as_targets, require_targets
 from fastnets.models.examples import Targets, for_random_access
+from fastnets.models.inputs import row_slices
 from fastnets.runtime import Array
 
 
@@ -32,11 +33,16 @@ class Classes:
     def numbers(self, y: Any, n_rows: int, name: str) -> Array:
         """Each label's place in ``names``."""
         labels = as_labels(y, n_rows, name)
-        found, inverse = np.unique(labels, return_inverse=True)
         places = {label: place for place, label in enumerate(self.names.tolist())}
-        if unknown := [label for label in found.tolist() if label not in places]:
-            raise ValueError(f"{name} has labels that are not among the classes: {unknown[:5]}.")
-        return np.array([places[label] for label in found.tolist()], np.intp)[inverse]
+        numbers = np.empty(n_rows, np.intp)
+        for rows in row_slices(n_rows, 40):  # Sorting takes about that many bytes for each.
+            found, inverse = np.unique(labels[rows], return_inverse=True)
+            if unknown := [label for label in found.tolist() if label not in places]:
+                raise ValueError(
+                    f"{name} has labels that are not among the classes: {unknown[:5]}."
+                )
+            numbers[rows] = np.array([places[label] for label in found.tolist()])[inverse]
+        return numbers
 
     def table(self, y: Any, n_rows: int, name: str) -> Array:
         table = as_targets(y, n_rows, name)
@@ -84,12 +90,14 @@ class Classes:
 
     def weights(self, class_weight: Any, numbers: Array, sample_weight: Array | None) -> Array:
         """One weight for each row. A class that no row has does not count towards "balanced"."""
-        present, places = np.unique(numbers, return_inverse=True)
+        totals = np.bincount(numbers, sample_weight, len(self.names))
+        present = np.flatnonzero(totals)
+        factors = np.zeros(len(totals))
         if isinstance(class_weight, str):
-            factors = compute_class_weight(
-                class_weight, classes=present, y=numbers, sample_weight=sample_weight
+            factors[present] = compute_class_weight(
+                class_weight, classes=present, y=present, sample_weight=totals[present]
             )
-            factors[~np.isfinite(factors)] = 0
         else:
-            factors = compute_class_weight(class_weight, classes=self.names, y=self.names)[present]
-        return factors[places] * (1 if sample_weight is None else sample_weight)
+            factors = compute_class_weight(class_weight, classes=self.names, y=self.names)
+        weights = factors[numbers]
+        return weights if sample_weight is None else np.multiply(weights, sample_weight, weights)

@@ -191,7 +191,9 @@ class RBFNetworkClassifier(ClassifierMixin, _RBFNetwork):
     def predict_proba(self, X: ArrayLike) -> Array:
         """The outputs, clipped at 0 and normalised."""
         outputs = self._outputs(X)
-        return self._classes_.probabilities(outputs)
+        for rows in row_slices(len(outputs), outputs[0].nbytes):
+            outputs[rows] = self._classes_.probabilities(outputs[rows])
+        return outputs
 
     def gradient(self, X: ArrayLike) -> Array:
         """The derivatives of ``predict_proba(X)``, with a last axis for the features."""
