@@ -5,6 +5,7 @@ conditioned. Otherwise Householder QR takes over. Refinement then restores the l
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -15,13 +16,10 @@ from scipy import linalg
 
 from fastnets.kernels.gram import Gram
 from fastnets.kernels.linear import ROWS_PER_TASK, join_standard, sum_gradient
-from fastnets.models.examples import is_native, padded, source_of
-from fastnets.models.inputs import compute_dtype, contiguous
+from fastnets.models.examples import Examples, is_native, padded, source_of
+from fastnets.models.inputs import compute_dtype, contiguous, row_slices
 from fastnets.models.scaling import Scaling
 from fastnets.runtime import Array, run_tasks
-
-OverBlocks = Callable[[Callable[..., Any]], Iterable[Any]]
-"""Applies a function of (X, y, weights or None, n_jobs) to every block of rows."""
 
 _EPSILON = np.finfo(np.float64).eps
 # Condition numbers of the standardised X.
@@ -34,7 +32,7 @@ _PART_BYTES = 2**20
 class LeastSquares:
     """Minimises Σ w (y − b − x·β)² + α ‖β · units‖². The scalings centre only if b is fitted."""
 
-    over_blocks: OverBlocks
+    examples: Examples
     n_rows: int
     total_weight: float
     x_scaling: Scaling
@@ -67,10 +65,12 @@ class LeastSquares:
             coef, intercept = shortest, intercept + x.shift @ (coef - shortest)
         return coef, intercept
 
+    def _over_blocks(self, function: Callable[..., Any], merge: Callable[[Any, Any], Any]) -> Any:
+        """Merges a function of (X, y, weights or None, n_jobs) over all blocks of rows."""
+        return self.examples.reduce(partial(_over_slices, function, merge), merge)
+
     def _root(self) -> Array:
-        return reduce(
-            _merge_roots, self.over_blocks(partial(_root, self.x_scaling, self.y_scaling))
-        )
+        return self._over_blocks(partial(_root, self.x_scaling, self.y_scaling), _merge_roots)
 
     def _solve_wide_ridge(self) -> Array:
         """Without the penalty's d × d rows, which would dwarf the data."""
@@ -85,7 +85,7 @@ class LeastSquares:
         x, d = self.x_scaling, len(self.units)
         damping = self.alpha**0.5 * self.units / x.scale
         if self.n_rows > d:
-            gram = sum(self.over_blocks(partial(_gram, x, self.y_scaling)))
+            gram = self._over_blocks(partial(_gram, x, self.y_scaling), np.add)
             squares, directions = linalg.eigh(gram[:d, :d] + np.diag(damping**2))
             if squares[0] > squares[-1] / _SAFE_TO_SQUARE**2:
                 singular = np.sqrt(squares)
@@ -114,7 +114,9 @@ class LeastSquares:
         self, coef: Array, intercept: Array, directions: Array, singular: Array
     ) -> tuple[Array, Array]:
         x = self.x_scaling
-        parts = np.concatenate(list(self.over_blocks(partial(_gradient_parts, coef, intercept))))
+        parts = np.concatenate(
+            self._over_blocks(partial(_gradient_parts, coef, intercept), operator.add)
+        )
         if not np.isfinite(parts).all():  # Products of extreme values overflow.
             return coef, intercept
         gradient = np.apply_along_axis(math.fsum, 0, parts).T
@@ -127,6 +129,17 @@ class LeastSquares:
         along = directions.T @ (slopes / x.scale[:, None]) / singular[:, None] ** 2
         change = directions @ along / x.scale[:, None]
         return coef + change, intercept + level / self.total_weight - x.shift @ change
+
+
+def _over_slices(
+    function: Callable[..., Any], merge: Callable[[Any, Any], Any], examples: Examples
+) -> Any:
+    X, y, weights = examples.X, examples.y.table, examples.weights
+    results = (
+        function(X[rows], y[rows], None if weights is None else weights[rows], examples.n_jobs)
+        for rows in row_slices(len(X), X.shape[1] + y.shape[1])
+    )
+    return reduce(merge, results)
 
 
 def _readable(values: Array) -> Array:
@@ -176,7 +189,7 @@ def _merge_roots(upper: Array, lower: Array) -> Array:
 
 def _gradient_parts(
     coef: Array, intercept: Array, X: Array, y: Array, weights: Array | None, n_jobs: int | None
-) -> Array:
+) -> list[Array]:
     """Terms whose exact sum over the first axis is the gradient."""
     negated = -np.array(
         [np.append(padded(beta), b) for beta, b in zip(coef.T, intercept, strict=True)]
@@ -185,4 +198,4 @@ def _gradient_parts(
     weights = np.ones(len(X)) if weights is None else contiguous(weights, np.float64)
     arguments = _readable(X), contiguous(y, np.float64), weights, negated, sums
     run_tasks(sum_gradient, len(sums), *arguments, n_jobs=n_jobs)
-    return sums.swapaxes(1, 2).reshape(-1, *negated.shape)
+    return [sums.swapaxes(1, 2).reshape(-1, *negated.shape)]

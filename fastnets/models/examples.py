@@ -3,9 +3,9 @@
 import mmap
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,9 +17,11 @@ from fastnets.runtime import Array, run_tasks
 from fastnets.simd import lane_count
 
 Augment = Callable[[Array, np.random.Generator], Array]
+T = TypeVar("T")
 
 _NO_LABELS, _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0)
-_SAMPLE_ROWS, _PARTS_PER_CHUNK, _NUMBERS_PER_TASK = 512, 3, 2**15
+SAMPLE_ROWS = 512
+_PARTS_PER_CHUNK, _NUMBERS_PER_TASK = 3, 2**15
 _ROWS_TO_SKIM = 256
 _CACHED_NUMBERS, _NUMBERS_PER_RUN = 2**22, 512
 
@@ -33,6 +35,11 @@ class Targets:
 
     def take(self, rows: Array | slice) -> Array:
         return self.table[rows if self.labels is None else self.labels[rows]]
+
+    def on(self, rows: Array | slice) -> "Targets":
+        if self.labels is None:
+            return Targets(self.table[rows])
+        return Targets(self.table, self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,22 @@ class Examples:
         weights = self.sample().weights.astype(np.float64)
         return len(self) * float(weights.mean() ** 2 / ((weights**2).mean() or 1))
 
-    def sample(self, n_rows: int = _SAMPLE_ROWS) -> Chunk:
+    def with_rows(self, X: Array, y: Targets, weights: Array | None) -> "Examples":
+        """Other rows, which this process holds, to be read in the same way."""
+        shared = {each.name: getattr(self, each.name) for each in fields(Examples) if each.init}
+        order = Order(len(X), seed=self.order.seed)
+        return replace(Examples(**shared), X=X, y=y, weights=weights, order=order)
+
+    def on(self, rows: Array) -> "Examples":
+        """A copy of some rows of X, whether or not they are held out."""
+        weights = None if self.weights is None else self.weights[rows]
+        return self.with_rows(self.X[rows], self.y.on(rows), weights)
+
+    def reduce(self, function: Callable[["Examples"], T], merge: Callable[[T, T], T]) -> T:
+        """Applies a function to each machine's examples, and merges the results in order."""
+        return function(self)
+
+    def sample(self, n_rows: int = SAMPLE_ROWS) -> Chunk:
         """Up to ``n_rows`` examples, always the same ones."""
         n_rows = min(n_rows, len(self))
         chunk = self._empty_chunk(n_rows)._replace(total=n_rows)
@@ -216,8 +238,8 @@ def is_native(array: Array) -> bool:
 def for_random_access(array: Array) -> Array:
     """Rows of a frame are scattered, so it pays to copy one. A file may not fit in memory."""
     owner: Any = array
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     if is_native(array) or isinstance(owner, mmap.mmap):
         return array
     return contiguous(array, np.uint8 if array.dtype == bool else compute_dtype(array))

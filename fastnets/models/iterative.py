@@ -1,5 +1,6 @@
 """What the models that learn by gradient steps share, from ``fit`` to their learning curves."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,7 +29,8 @@ from fastnets.models.progress import Progress
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.schedule import Settings, value_at
 from fastnets.models.state import TrainingInterrupted
-from fastnets.models.training import Learner, Trainer
+from fastnets.models.survey import RemoteData, Survey, moments_of
+from fastnets.models.training import Learner, trainer_for
 from fastnets.models.units import Units, revised_units
 from fastnets.runtime import Array
 
@@ -140,30 +142,32 @@ class Iterative(Estimator):
         """Starts a fit or resumes one, checks the data and learns its units."""
         check_choice(self.standardize, "standardize", ("auto", True, False))
         resumes = (partial or self.warm_start) and "_progress_" in vars(self)
-        X = for_random_access(self._check_X(X) if resumes else self._start_fit(X))
+        remote = X if isinstance(X, RemoteData) else None
+        X = (self._check_X if resumes else self._start_fit)(remote.outline if remote else X)
         if not resumes:
             self._seed_ = seed_from(self.random_state)
-        targets = self._targets_for(X, y, "y")
-        weights = self._weights(sample_weight, targets, len(X))
-        x_moments = Moments.of(X, "X", weights, self.n_jobs)
-        y_weights = weights if targets.labels is None else None
-        y_moments = Moments.of(targets.table, "y", y_weights, self.n_jobs)
+        survey = remote.survey(self) if remote else self._survey(X, y, sample_weight)
+        n, x_moments, y_moments, examples_with = survey
         x_units, y_units = (vars(self).get(name) for name in ("_x_units_", "_y_units_"))
-        self._x_units_ = revised_units(x_units, x_moments, len(X), self._x_scaling, partial)
-        self._y_units_ = revised_units(y_units, y_moments, len(X), self._y_scaling, partial)
+        self._x_units_ = revised_units(x_units, x_moments, n, self._x_scaling, partial)
+        self._y_units_ = revised_units(y_units, y_moments, n, self._y_scaling, partial)
         if resumes:
             self._follow_units(x_units, y_units, partial)
-        return Examples(
-            X,
-            targets,
-            weights,
+        return examples_with(
             self._x_units_.scaling,
             self._y_units_.scaling,
             self._progress_.state.dtype if resumes else compute_dtype(X),
             self.n_jobs,
-            Order(len(X), seed=self._seed_),
+            Order(n, seed=self._seed_),
             self._x_units_.moments.weight / self._x_units_.n_rows,
         )
+
+    def _survey(self, X: Array, y: Any, sample_weight: ArrayLike | None) -> Survey:
+        X = for_random_access(X)
+        targets = self._targets_for(X, y, "y")
+        weights = self._weights(sample_weight, targets, len(X))
+        moments = moments_of(X, targets, weights, self.n_jobs)
+        return Survey(len(X), *moments, functools.partial(Examples, X, targets, weights))
 
     def _follow_units(self, x_before: Any, y_before: Any, partial: bool) -> None:
         """Keeps what the model has learned, if new data have moved its units."""
@@ -182,10 +186,7 @@ class Iterative(Estimator):
         targets = self._targets_for(X, y_val, "y_val")
         weights = self._weights(None, targets, len(X))
         mean_weight = 1.0 if weights is None else float(weights.mean())
-        order = Order(len(X), seed=self._seed_)
-        return replace(
-            examples, X=X, y=targets, weights=weights, order=order, mean_weight=mean_weight
-        )
+        return replace(examples.with_rows(X, targets, weights), mean_weight=mean_weight)
 
     def _train(
         self,
@@ -205,7 +206,8 @@ class Iterative(Estimator):
             settings = replace(settings, max_iter=1, tol=None)
         progress = self._progress_to_continue(examples, partial)
         step = settings.step._replace(decay=self._alpha_at(0))
-        trainer = Trainer(self._learner(examples, batch_size), examples, step, n_shards)
+        learner_for = functools.partial(self._learner, batch_size=batch_size)
+        trainer = trainer_for(examples, learner_for, step, n_shards)
         may_slow_down = self._rate_is_automatic() and self.solver != "lbfgs"
         descent = Descent(trainer, settings, progress, validation, stops_early, may_slow_down)
         try:

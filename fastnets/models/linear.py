@@ -1,7 +1,7 @@
 """Linear regression, solved exactly or learned by the delta rule."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from fastnets.kernels.delta_rule import train_delta_rule
 from fastnets.kernels.mlp.layout import Objective
 from fastnets.models.base import Regressor
-from fastnets.models.exact_linear import LeastSquares, OverBlocks
+from fastnets.models.exact_linear import LeastSquares
 from fastnets.models.examples import Examples
-from fastnets.models.inputs import check_choice, check_real, row_slices
+from fastnets.models.inputs import check_choice, check_real
 from fastnets.models.iterative import Callback, Iterative
 from fastnets.models.mlp.architecture import Architecture, flatten
 from fastnets.models.mlp.network import Network
@@ -113,16 +113,7 @@ class LinearRegressor(Regressor, Iterative):
         if not (X_val is None and y_val is None and callback is None):
             raise ValueError("X_val, y_val and callback are for solver='sgd' or 'adam'.")
         self.__dict__.pop("_progress_", None)
-        examples = self._read(X, y, sample_weight, partial=False)
-
-        def over_blocks(function: Callable[..., Any]) -> Iterator[Any]:
-            X, y, weights = examples.X, examples.y.table, examples.weights
-            for rows in row_slices(len(X), X.shape[1] + y.shape[1]):
-                yield function(
-                    X[rows], y[rows], None if weights is None else weights[rows], self.n_jobs
-                )
-
-        return self._solve(over_blocks, examples.X.dtype, examples.dtype)
+        return self._solve(self._read(X, y, sample_weight, partial=False))
 
     def _is_iterative(self) -> bool:
         check_choice(self.solver, "solver", ("exact", "sgd", "adam"))
@@ -147,14 +138,15 @@ class LinearRegressor(Regressor, Iterative):
         """The derivatives of ``predict(X)``, which are ``coef_`` in every row."""
         return np.repeat(self.coef_[None], len(self.predict(X)), axis=0)
 
-    def _solve(self, over_blocks: OverBlocks, x_dtype: np.dtype[Any], dtype: np.dtype[Any]) -> Self:
+    def _solve(self, examples: Examples) -> Self:
+        x_dtype, dtype = examples.X.dtype, examples.dtype
         x, y = self._x_units_.scaling, self._y_units_.scaling
         alpha = check_real(self.alpha, "alpha")
         units = x.scale if self.standardize else np.ones_like(x.scale)
         # A narrow column's penalty would otherwise dwarf the other columns into rounding errors.
         damped = np.hypot(x.scale, (alpha / self._x_units_.moments.weight) ** 0.5 * units)
         coef, intercept = LeastSquares(
-            over_blocks,
+            examples,
             self._x_units_.n_rows,
             self._x_units_.moments.weight,
             Scaling(x.shift, damped),
@@ -205,10 +197,7 @@ class LinearRegressor(Regressor, Iterative):
         total_square = x @ x + self.fit_intercept or 1.0
         if self.solver == "adam":
             return 0.05 * calm * (y.max() or 1) / total_square**0.5
-        longest = max(
-            (chunk.weights * (np.einsum("ij,ij->i", chunk.X, chunk.X) + self.fit_intercept)).max()
-            for chunk in examples.chunks(2**17 // len(x) + 1)
-        )
+        longest = examples.reduce(partial(_longest_row, self.fit_intercept), max)
         curvature = float(longest) / batch_size + self._alpha_at(0) / self._penalty_rows(examples)
         if batch_size > 1:
             sample = examples.sample()
@@ -228,6 +217,14 @@ class LinearRegressor(Regressor, Iterative):
         scalings = self._x_units_.scaling, self._y_units_.scaling
         self._network_ = Network(self._architecture(), parameters, *scalings)
         self._raw_ = tuple(part[0] for part in self._network_.raw_weights)
+
+
+def _longest_row(has_intercept: bool, examples: Examples) -> float:
+    """The largest weighted square of a row's length."""
+    return max(
+        (chunk.weights * (np.einsum("ij,ij->i", chunk.X, chunk.X) + has_intercept)).max()
+        for chunk in examples.chunks(2**17 // examples.X.shape[1] + 1)
+    )
 
 
 def _standard_size(units: Any) -> Array:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -147,3 +148,11 @@ class Trainer:
             if job[:2] not in self._routines:
                 self._routines[job[:2]] = train_chunk.specialize(team, job, states, chunk, losses)
             self._routines[job[:2]](team, job, states, chunk, losses)
+
+
+@singledispatch
+def trainer_for(
+    examples: Examples, learner_for: Callable[[Examples], Learner], step: Step, n_shards: int
+) -> Trainer:
+    """``fastnets.dask`` registers another for examples that lie on a cluster."""
+    return Trainer(learner_for(examples), examples, step, n_shards)

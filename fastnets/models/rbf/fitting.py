@@ -50,6 +50,18 @@ def _chunks(examples: Examples, layer: HiddenLayer, verbose: bool) -> Iterator[C
             bar.update(len(chunk.X))
 
 
+def _statistics(problem: LinearProblem, examples: Examples, verbose: bool) -> Any:
+    """On a cluster, each task gets only what it needs of the problem."""
+    none = np.empty(0)
+    light = replace(problem, sample=Chunk(none, none, none, 0, 0), validation=None, n_jobs=1)
+    verbose = verbose and type(examples) is Examples  # Not a bar for each task.
+
+    def of(part: Examples) -> Any:
+        return replace(light, n_jobs=part.n_jobs).statistics(_chunks(part, light.layer, verbose))
+
+    return examples.reduce(of, lambda first, second: light.merge([first, second]))
+
+
 class RBFNetworkFitting(HasHiddenLayer, Iterative):
     fit_intercept: bool
 
@@ -199,7 +211,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
             rows = BLOCK_BYTES // (8 * d) + 1
             solution = problem.solve_by_cg(lambda: in_float64.chunks(rows), n, self.verbose)
         else:
-            solution = problem.solve(problem.statistics(_chunks(examples, layer, self.verbose)))
+            solution = problem.solve(_statistics(problem, examples, self.verbose))
         self._keep_solution(layer, solution, examples)
         if validation is not None:
             trainer = Trainer(self._learner(examples, 2), examples)
@@ -223,7 +235,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         """The parameters with the best output weights for their hidden layer."""
         layer, _ = self._layer_.unflat(parameters)
         problem = self._problem(layer, examples.sample(_FEW_ROWS), examples, validation)
-        solution = problem.solve(problem.statistics(_chunks(examples, layer, verbose=False)))
+        solution = problem.solve(_statistics(problem, examples, verbose=False))
         self._keep_alpha(solution, examples)
         return layer.flat(solution.output).astype(examples.dtype)
 

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastnets.kernels.examples import Chunk, Order
+from fastnets.kernels.examples import Chunk
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.kernels.rbf.shapes import SHAPES
 from fastnets.models.base import Estimator
-from fastnets.models.examples import Examples, Targets
+from fastnets.models.examples import Examples
 from fastnets.models.inputs import (
     as_matrix,
     check_choice,
@@ -46,7 +45,7 @@ def sample_size(n_centers: int) -> int:
 
 def sample_rows(n_rows: int, weights: Array | None, size: int, seed: int) -> Array:
     """Up to ``size`` rows of positive weight, in random order."""
-    pool = None if weights is None else np.flatnonzero(weights)
+    pool = None if weights is None else np.flatnonzero(np.asarray(weights))
     n_rows = n_rows if pool is None else len(pool)
     rows = np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
     return rows if pool is None else pool[rows]
@@ -208,15 +207,7 @@ def refuse_unsquarable(length: float, name: str, dtype: np.dtype) -> None:
 def sample_of(examples: Examples, size: int) -> Chunk:
     """The examples of ``sample_rows``, in standard units."""
     rows = sample_rows(len(examples.X), examples.weights, size, examples.order.seed)
-    weights = None if examples.weights is None else examples.weights[rows]
-    gathered = replace(
-        examples,
-        X=examples.X[rows],
-        y=Targets(examples.y.take(rows)),
-        weights=weights,
-        order=Order(len(rows)),
-    )
-    sample = gathered.sample(len(rows))
+    sample = examples.on(rows).sample(len(rows))
     if extent := float(max(sample.X.max(), -sample.X.min())):
         refuse_unsquarable(extent, "The spread of X", examples.dtype)
     return sample

@@ -1,0 +1,98 @@
+"""Users' collections as Dask arrays that are cut only into rows, and work on their blocks."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from fastnets.models.inputs import refuse_hidden_values
+from fastnets.models.resources import blas_threads
+
+_BLOCK_BYTES, _MERGED_AT_ONCE = 2**25, 8
+
+
+def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
+    """Counting the rows of a frame's partitions takes a pass over it."""
+    if hasattr(values, "to_dask_array"):
+        dtypes = list(values.dtypes) if values.ndim == 2 else []
+        is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+        if dtypes:
+            values = values.astype(np.result_type(*dtypes) if is_plain else np.float64)
+        values = values.to_dask_array()
+    elif not isinstance(values, da.Array):
+        refuse_hidden_values(values, name)
+        array = np.atleast_1d(values)
+        size = max(_BLOCK_BYTES // max(array[:1].nbytes, 1), 1)
+        values = da.from_array(array, (size, *array.shape[1:]), name=False)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"{name} must have 1 or 2 dimensions, but its shape is {values.shape}.")
+    if math.isnan(values.shape[-1] if values.ndim == 2 else 0) or (
+        needs_sizes and math.isnan(values.shape[0])
+    ):
+        values = values.copy().compute_chunk_sizes()
+    return values.rechunk({1: -1}) if values.ndim == 2 else values
+
+
+def as_points(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
+    points = as_rows(values, name, needs_sizes)
+    if points.ndim != 2 or 0 in points.shape:
+        raise ValueError(f"{name} must be 2-D and not empty, but its shape is {points.shape}.")
+    if 0 in points.chunks[0]:
+        return points.blocks[np.flatnonzero(points.chunks[0]).tolist()]
+    return points
+
+
+def cut_like(points: da.Array, values: Any, name: str) -> da.Array:
+    """An array with a row for each point, in the same blocks."""
+    rows = as_rows(values, name)
+    if len(rows) != len(points):
+        raise ValueError(f"There are {len(points)} points, but {name} has {len(rows)} rows.")
+    return rows.rechunk({0: points.chunks[0]})
+
+
+def outline_of(X: Any, row: Any) -> Any:
+    """A row under the column names of X, for a model to learn or to check."""
+    if not hasattr(X, "columns"):
+        return row[None]
+    import pandas as pd
+
+    return pd.DataFrame(row[None], columns=list(X.columns))
+
+
+def blocks_of(array: da.Array) -> list[Delayed]:
+    return array.to_delayed().ravel().tolist()
+
+
+def task(function: Callable[..., Any], *constants: Any) -> Callable[..., Delayed]:
+    """A delayed function with its first arguments bound, which Dask then does not look into."""
+    return dask.delayed(partial(function, *constants), traverse=False)
+
+
+def merged(parts: list[Delayed], merge: Callable[[Any, Any], Any]) -> Delayed:
+    """Merges in a fixed tree, so that the result does not depend on the cluster."""
+    while len(parts) > 1:
+        starts = range(0, len(parts), _MERGED_AT_ONCE)
+        parts = [task(reduce, merge)(parts[at : at + _MERGED_AT_ONCE]) for at in starts]
+    return parts[0]
+
+
+def compute(work: Any) -> Any:
+    with blas_threads(1):  # For the threaded scheduler. Dask's workers set this limit themselves.
+        return dask.compute(work)[0]
+
+
+@contextmanager
+def rows_from(first: int) -> Iterator[None]:
+    """Errors name a row of the block, so they must also say where that starts."""
+    try:
+        yield
+    except ValueError as error:
+        if not first or "in row" not in str(error):
+            raise
+        raise ValueError(f"{error} Its block starts at row {first}.") from error
