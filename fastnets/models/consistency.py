@@ -25,7 +25,7 @@ from fastnets.models.mlp.base import Multilayer
 from fastnets.models.mlp.network import Network
 from fastnets.models.neighbors import NeighborsEstimator
 from fastnets.models.norm import Coordinates
-from fastnets.models.rbf_placement import HasHiddenLayer
+from fastnets.models.rbf.placement import HasHiddenLayer
 from fastnets.models.regularization import RegularizationNetwork
 from fastnets.models.scaling import Scaling
 from fastnets.models.thermometer import ThermometerEncoder

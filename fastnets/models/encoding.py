@@ -22,13 +22,12 @@ from fastnets.models import (
     norm,
     polynomial_tail,
     progress,
-    rbf_layer,
-    rbf_rates,
     scaling,
     search_space,
     units,
 )
 from fastnets.models.mlp import architecture, network
+from fastnets.models.rbf import layer, rates
 from fastnets.models.state import Stateful
 from fastnets.runtime import Array
 
@@ -62,8 +61,8 @@ PARTS: dict[str, type] = {
     "moments": scaling.Moments,
     "polynomial_tail": polynomial_tail.PolynomialTail,
     "progress": progress.Progress,
-    "rbf_layer": rbf_layer.HiddenLayer,
-    "rbf_sizes": rbf_rates.Sizes,
+    "rbf_layer": layer.HiddenLayer,
+    "rbf_sizes": rates.Sizes,
     "scaling": scaling.Scaling,
     "search_space": search_space.SearchSpace,
     "units": units.Units,
