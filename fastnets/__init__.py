@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
     from fastnets.models.kernel_matrix import kernel_operator as kernel_operator
     from fastnets.models.linear import LinearRegressor as LinearRegressor
-    from fastnets.models.local_regression import (
+    from fastnets.models.local.lowess import lowess as lowess
+    from fastnets.models.local.regressor import (
         LocallyWeightedRegressor as LocallyWeightedRegressor,
     )
-    from fastnets.models.lowess import lowess as lowess
     from fastnets.models.mlp.augmentation import RandomRotation as RandomRotation
     from fastnets.models.mlp.augmentation import RandomShift as RandomShift
     from fastnets.models.mlp.autoencoder import Autoencoder as Autoencoder
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from fastnets.models.mlp.regressor import MLPRegressor as MLPRegressor
     from fastnets.models.mlp.resizing import grow as grow
     from fastnets.models.mlp.resizing import prune as prune
-    from fastnets.models.neighbor_averages import KNeighborsClassifier as KNeighborsClassifier
-    from fastnets.models.neighbor_averages import KNeighborsRegressor as KNeighborsRegressor
-    from fastnets.models.neighbors import NearestNeighbors as NearestNeighbors
+    from fastnets.models.neighbors.averages import KNeighborsClassifier as KNeighborsClassifier
+    from fastnets.models.neighbors.averages import KNeighborsRegressor as KNeighborsRegressor
+    from fastnets.models.neighbors.nearest import NearestNeighbors as NearestNeighbors
     from fastnets.models.rbf.features import RBFFeatures as RBFFeatures
     from fastnets.models.rbf.network import RBFNetworkClassifier as RBFNetworkClassifier
     from fastnets.models.rbf.network import RBFNetworkRegressor as RBFNetworkRegressor
@@ -40,14 +40,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "Autoencoder": "models.mlp.autoencoder",
     "DivergenceError": "models.descent",
-    "KNeighborsClassifier": "models.neighbor_averages",
-    "KNeighborsRegressor": "models.neighbor_averages",
+    "KNeighborsClassifier": "models.neighbors.averages",
+    "KNeighborsRegressor": "models.neighbors.averages",
     "LinearRegressor": "models.linear",
-    "LocallyWeightedRegressor": "models.local_regression",
+    "LocallyWeightedRegressor": "models.local.regressor",
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
     "ModelFileError": "storage",
-    "NearestNeighbors": "models.neighbors",
+    "NearestNeighbors": "models.neighbors.nearest",
     "RBFFeatures": "models.rbf.features",
     "RBFInterpolator": "models.interpolation",
     "RBFNetworkClassifier": "models.rbf.network",
@@ -61,7 +61,7 @@ _HOMES = {
     "kernel_matvec": "models.kernel_matrix",
     "kernel_operator": "models.kernel_matrix",
     "load": "storage",
-    "lowess": "models.lowess",
+    "lowess": "models.local.lowess",
     "prune": "models.mlp.resizing",
     "save": "storage",
     "separability_probability": "models.separability",

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastnets.kernels.distances import EUCLIDEAN
-from fastnets.kernels.grid_codes import COARSE, FINE
-from fastnets.kernels.grid_search import build_grid, search_grid, widened_grid
-from fastnets.kernels.tree_build import build_tree
-from fastnets.kernels.tree_search import search_tree
-from fastnets.models.search import SearchIndex, empty_result
+from fastnets.kernels.neighbors.grid_codes import COARSE, FINE
+from fastnets.kernels.neighbors.grid_search import build_grid, search_grid, widened_grid
+from fastnets.kernels.neighbors.tree_build import build_tree
+from fastnets.kernels.neighbors.tree_search import search_tree
+from fastnets.models.neighbors.search import SearchIndex, empty_result
 from fastnets.reference import neighbors as twin
 
 both_algorithms = pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
@@ -139,7 +139,7 @@ def test_what_a_grid_proves_is_true(rng, code, d):
 
 
 def test_a_large_job_tries_the_coarse_grid(rng, monkeypatch):
-    monkeypatch.setattr("fastnets.models.search.BYTES_ARE_QUICKER", True)
+    monkeypatch.setattr("fastnets.models.neighbors.search.BYTES_ARE_QUICKER", True)
     points, queries = lattice(rng, 30_000, 64, np.float32), lattice(rng, 1000, 64, np.float32)
     queries[1:4] *= 9
     index = SearchIndex(points, "brute")
@@ -247,7 +247,7 @@ def test_auto_follows_the_dimension_of_the_data(rng, rank, builds_tree):
 
 
 def test_no_tree_is_tried_where_none_can_prune(rng, monkeypatch):
-    monkeypatch.delattr("fastnets.models.search.build_tree")
+    monkeypatch.delattr("fastnets.models.neighbors.search.build_tree")
     points = rng.standard_normal((8000, 48))
     assert_array_equal(SearchIndex(points).query(points[:4000], 1, None)[1][:, 0], range(4000))
 

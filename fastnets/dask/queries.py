@@ -19,8 +19,8 @@ from fastnets.dask.arrays import (
 )
 from fastnets.models import kernel_matrix
 from fastnets.models.inputs import check_integer, compute_dtype
-from fastnets.models.neighbors import NearestNeighbors
-from fastnets.models.search import Found
+from fastnets.models.neighbors.nearest import NearestNeighbors
+from fastnets.models.neighbors.search import Found
 from fastnets.models.state import Stateful
 from fastnets.runtime import Array
 

@@ -19,11 +19,11 @@ from fastnets.models.inputs import check_choice, check_integer, check_real, refu
 from fastnets.models.interpolation import RBFInterpolator
 from fastnets.models.iterative import Iterative
 from fastnets.models.linear import LinearRegressor
-from fastnets.models.local_regression import LocallyWeightedRegressor
+from fastnets.models.local.regressor import LocallyWeightedRegressor
 from fastnets.models.mlp.architecture import Architecture
 from fastnets.models.mlp.base import Multilayer
 from fastnets.models.mlp.network import Network
-from fastnets.models.neighbors import NeighborsEstimator
+from fastnets.models.neighbors.nearest import NeighborsEstimator
 from fastnets.models.norm import Coordinates
 from fastnets.models.rbf.placement import HasHiddenLayer
 from fastnets.models.regularization import RegularizationNetwork

@@ -17,16 +17,15 @@ from fastnets.models import (
     interpolants,
     kernel_system,
     labels,
-    local_sites,
-    local_smoother,
     norm,
     polynomial_tail,
     progress,
     scaling,
-    search_space,
     units,
 )
+from fastnets.models.local import sites, smoother
 from fastnets.models.mlp import architecture, network
+from fastnets.models.neighbors import space
 from fastnets.models.rbf import layer, rates
 from fastnets.models.state import Stateful
 from fastnets.runtime import Array
@@ -53,8 +52,8 @@ PARTS: dict[str, type] = {
     "coordinates": norm.Coordinates,
     "interpolation_problem": interpolants.Problem,
     "kernel_solution": kernel_system.Solution,
-    "local_settings": local_smoother.Settings,
-    "local_sites": local_sites.Sites,
+    "local_settings": smoother.Settings,
+    "local_sites": sites.Sites,
     "mlp_architecture": architecture.Architecture,
     "mlp_filters": architecture.Filters,
     "mlp_network": network.Network,
@@ -64,7 +63,7 @@ PARTS: dict[str, type] = {
     "rbf_layer": layer.HiddenLayer,
     "rbf_sizes": rates.Sizes,
     "scaling": scaling.Scaling,
-    "search_space": search_space.SearchSpace,
+    "search_space": space.SearchSpace,
     "units": units.Units,
 }
 _NAMES = {cls: name for name, cls in (MODELS | PARTS).items()}

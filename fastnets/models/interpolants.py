@@ -9,8 +9,8 @@ from fastnets.kernels.interpolation import LocalResults, Sites, interpolate_loca
 from fastnets.kernels.kernel_matrix import Expansion, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
 from fastnets.models.kernel_system import JITTERS, MISFIT_TOLERANCE, KernelSystem, Solution
+from fastnets.models.neighbors.search import SearchIndex
 from fastnets.models.polynomial_tail import PolynomialTail
-from fastnets.models.search import SearchIndex
 from fastnets.runtime import Array
 
 MOST_FOR_ELIMINATION = 300

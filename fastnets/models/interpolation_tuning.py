@@ -8,7 +8,7 @@ import numpy as np
 from fastnets.kernels.interpolation import interpolate_locally
 from fastnets.models.interpolants import MOST_FOR_ELIMINATION, Problem
 from fastnets.models.kernel_system import MISFIT_TOLERANCE
-from fastnets.models.search import SearchIndex
+from fastnets.models.neighbors.search import SearchIndex
 from fastnets.models.width_search import refine_width, scan_widths
 from fastnets.runtime import Array
 

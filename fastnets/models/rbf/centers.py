@@ -6,11 +6,11 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
-from fastnets.kernels.brute_search import search_all
 from fastnets.kernels.distances import EUCLIDEAN, pack_panels
+from fastnets.kernels.neighbors.brute_search import search_all
 from fastnets.models.inputs import row_slices
+from fastnets.models.neighbors.search import empty_result
 from fastnets.models.rbf.layer import HiddenLayer
-from fastnets.models.search import empty_result
 from fastnets.runtime import Array
 
 _SEEDING_ROUNDS, _MOST_LLOYD_STEPS, _LEAST_GAIN = 6, 20, 0.01

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 from tqdm.auto import tqdm
 
-from fastnets.kernels.local_regression import Fits
-from fastnets.kernels.neighborhoods import KERNELS
+from fastnets.kernels.local.neighborhoods import KERNELS
+from fastnets.kernels.local.regression import Fits
 from fastnets.models.base import Regressor, as_targets
 from fastnets.models.inputs import (
     as_sample_weight,
@@ -23,12 +23,13 @@ from fastnets.models.inputs import (
     finite,
     finite_blocks,
 )
-from fastnets.models.local_selection import Replicates, choose
-from fastnets.models.local_sites import Sites, Targets, distinct_rows, trimmed_scaling
-from fastnets.models.local_smoother import Geometry, Report, Settings, Smoother
-from fastnets.models.local_statistics import LocalStatistics, pseudovalues, summarize
+from fastnets.models.local.robustness import robustness_weights
+from fastnets.models.local.scaling import binary_scaling, trimmed_scaling
+from fastnets.models.local.selection import Replicates, choose
+from fastnets.models.local.sites import Sites, Targets, distinct_rows
+from fastnets.models.local.smoother import Geometry, Report, Settings, Smoother
+from fastnets.models.local.statistics import LocalStatistics, pseudovalues, summarize
 from fastnets.models.scaling import Scaling
-from fastnets.models.smoothing import binary_scaling, robustness_weights
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array, thread_count
 

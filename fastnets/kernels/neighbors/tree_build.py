@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnets.kernels.candidates import LAST_ID
+from fastnets.kernels.neighbors.candidates import LAST_ID
 from fastnets.runtime import Array, compiled, inlined, run_tasks
 from fastnets.simd import (
     aligned_zeros,

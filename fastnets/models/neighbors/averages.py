@@ -16,8 +16,8 @@ from fastnets.models.inputs import (
     finite,
     row_slices,
 )
-from fastnets.models.neighbors import NeighborsEstimator
-from fastnets.models.search import empty_result
+from fastnets.models.neighbors.nearest import NeighborsEstimator
+from fastnets.models.neighbors.search import empty_result
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastnets.models.local_sites import Sites, Targets
-from fastnets.models.local_smoother import Geometry, Report, Settings, Smoother
+from fastnets.models.local.sites import Sites, Targets
+from fastnets.models.local.smoother import Geometry, Report, Settings, Smoother
 from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
 

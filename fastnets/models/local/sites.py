@@ -4,14 +4,11 @@ A site's mean target and total weight give the same fits as its rows. Merging ma
 count, and makes repeated rows cost nothing.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from fastnets.models.scaling import Scaling
-from fastnets.models.smoothing import binary_scaling
 from fastnets.runtime import Array
 
 
@@ -68,19 +65,3 @@ def distinct_rows(X: Array) -> tuple[Array, Array]:
     first_equal[collisions] = collisions
     is_first = first_equal == rows
     return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first_equal]
-
-
-def trimmed_scaling(X: Array) -> Scaling:
-    """Divides by the standard deviation of the middle 80% of each column, as R does.
-
-    Where those are equal, as in a rare dummy, all rows count. A constant column is ignored.
-    """
-    ranked, cut = np.sort(np.ascontiguousarray(X.T)), math.ceil(0.1 * len(X))
-    rough = binary_scaling(ranked[:, [0, -1]].T)
-    scales = np.full(X.shape[1], np.inf)
-    for j, column in enumerate(ranked):
-        for values in (column[cut:-cut], column):
-            if len(values) > 1 and values[-1] / 2 - values[0] / 2 > 4e-16 * abs(values[0]):
-                scales[j] = np.std((values - rough.shift[j]) / rough.scale[j], ddof=1)
-                break
-    return Scaling(rough.shift, scales * rough.scale)

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from fastnets.kernels.distances import pack_panels
-from fastnets.kernels.local_regression import Fits, Rule, fit_locally
-from fastnets.kernels.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates, Scan
-from fastnets.models.local_sites import Sites, Targets
-from fastnets.models.search import SearchIndex
+from fastnets.kernels.local.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates, Scan
+from fastnets.kernels.local.regression import Fits, Rule, fit_locally
+from fastnets.models.local.sites import Sites, Targets
+from fastnets.models.neighbors.search import SearchIndex
 from fastnets.runtime import Array
 
 _NEIGHBORS_PER_BLOCK = 2**19

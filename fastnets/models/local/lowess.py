@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnets.kernels.lowess import LineSmoother, Windows
+from fastnets.kernels.local.lowess import LineSmoother, Windows
 from fastnets.models.inputs import (
     as_numeric,
     as_sample_weight,
@@ -12,7 +12,8 @@ from fastnets.models.inputs import (
     compute_dtype,
     finite,
 )
-from fastnets.models.smoothing import binary_scaling, robustness_weights
+from fastnets.models.local.robustness import robustness_weights
+from fastnets.models.local.scaling import binary_scaling
 from fastnets.runtime import Array
 
 # So few neighbours fit exactly by force, and cannot tell an outlier from the rest. R's rules for

@@ -10,17 +10,22 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastnets.kernels.brute_search import search_all
-from fastnets.kernels.candidates import LAST_ID
 from fastnets.kernels.distances import EUCLIDEAN, METRICS, WIDE_RANGE_EUCLIDEAN, Metric, pack_panels
-from fastnets.kernels.grid_codes import COARSE, FINE, Code
-from fastnets.kernels.grid_search import Grid, build_grid, search_grid, widened_grid
-from fastnets.kernels.radius_search import scan_radius
-from fastnets.kernels.tree_build import LEAF, Tree, build_tree
-from fastnets.kernels.tree_search import leaf_order, search_tree
+from fastnets.kernels.neighbors.brute_search import search_all
+from fastnets.kernels.neighbors.candidates import LAST_ID
+from fastnets.kernels.neighbors.grid_codes import COARSE, FINE, Code
+from fastnets.kernels.neighbors.grid_search import Grid, build_grid, search_grid, widened_grid
+from fastnets.kernels.neighbors.radius_search import scan_radius
+from fastnets.kernels.neighbors.tree_build import LEAF, Tree, build_tree
+from fastnets.kernels.neighbors.tree_search import leaf_order, search_tree
 from fastnets.models.inputs import contiguous, row_slices
+from fastnets.models.neighbors.overflow import (
+    differ,
+    largest_total,
+    out_of_range,
+    smallest_squarable,
+)
 from fastnets.models.resources import refuse_oversized
-from fastnets.models.search_range import differ, largest_total, out_of_range, smallest_squarable
 from fastnets.runtime import Array
 from fastnets.simd import BYTES_ARE_QUICKER
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from tqdm.auto import tqdm
 
-from fastnets.kernels.local_regression import Fits, fit_cost
-from fastnets.models.local_smoother import Settings, Smoother
+from fastnets.kernels.local.regression import Fits, fit_cost
+from fastnets.models.local.smoother import Settings, Smoother
 from fastnets.runtime import Array
 
 # In units of a typical neighbourhood's weighted sum of squares along one feature. The least is

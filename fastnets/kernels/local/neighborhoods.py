@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.distances import distance_tile, squared_euclidean
-from fastnets.kernels.lowess import tricube
+from fastnets.kernels.local.lowess import tricube
 from fastnets.runtime import Array, compiled, inlined
 from fastnets.simd import (
     TILE_COLUMNS,

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastnets.kernels.brute_search import list_within
-from fastnets.kernels.candidates import Lists, keep_nearest, list_at
 from fastnets.kernels.distances import Metric
+from fastnets.kernels.neighbors.brute_search import list_within
+from fastnets.kernels.neighbors.candidates import Lists, keep_nearest, list_at
 from fastnets.runtime import Array, compiled, run_tasks, thread_count
 from fastnets.simd import TILE_ROWS
 

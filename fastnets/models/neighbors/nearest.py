@@ -16,9 +16,9 @@ from fastnets.models.inputs import (
     finite,
     finite_blocks,
 )
+from fastnets.models.neighbors.search import ALGORITHMS, SearchIndex, empty_result, joined
+from fastnets.models.neighbors.space import SearchSpace
 from fastnets.models.resources import refuse_oversized
-from fastnets.models.search import ALGORITHMS, SearchIndex, empty_result, joined
-from fastnets.models.search_space import SearchSpace
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array, thread_count
 

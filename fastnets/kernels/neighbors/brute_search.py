@@ -11,8 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnets.kernels.candidates import LAST_ID, Lists, crowd, keep_nearest, list_at, write_result
 from fastnets.kernels.distances import Metric
+from fastnets.kernels.neighbors.candidates import (
+    LAST_ID,
+    Lists,
+    crowd,
+    keep_nearest,
+    list_at,
+    write_result,
+)
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_ROWS,

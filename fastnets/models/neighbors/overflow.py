@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fastnets.kernels.candidates import MISSING
+from fastnets.kernels.neighbors.candidates import MISSING
 from fastnets.models.inputs import row_slices
 from fastnets.runtime import Array
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnets.kernels import least_squares as solver
-from fastnets.kernels.least_squares import SPARE
-from fastnets.kernels.neighborhoods import (
+from fastnets.kernels.local import least_squares as solver
+from fastnets.kernels.local.least_squares import SPARE
+from fastnets.kernels.local.neighborhoods import (
     Candidates,
     Scan,
     kernel_weights,

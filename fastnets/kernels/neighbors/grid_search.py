@@ -13,10 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnets.kernels.brute_search import search_all
-from fastnets.kernels.candidates import MISSING, Lists, keep_nearest, list_at, write_result
 from fastnets.kernels.distances import EUCLIDEAN, Metric, distance_tile, empty_panels, pack_panels
-from fastnets.kernels.grid_codes import Code
+from fastnets.kernels.neighbors.brute_search import search_all
+from fastnets.kernels.neighbors.candidates import (
+    MISSING,
+    Lists,
+    keep_nearest,
+    list_at,
+    write_result,
+)
+from fastnets.kernels.neighbors.grid_codes import Code
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     aligned_zeros,

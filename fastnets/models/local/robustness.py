@@ -1,16 +1,8 @@
-"""What ``lowess`` and ``LocallyWeightedRegressor`` share: exact units, and robustness weights."""
+"""The weights with which a robust pass plays down large residuals."""
 
 import numpy as np
 
-from fastnets.models.scaling import Scaling
 from fastnets.runtime import Array
-
-
-def binary_scaling(values: Array) -> Scaling:
-    """Brings columns within ±2, by a power of two and a shift that costs no value any digits."""
-    low, high = (np.asarray(end, np.float64) for end in (values.min(axis=0), values.max(axis=0)))
-    shift = np.minimum(np.maximum(low, 0.0), high)
-    return Scaling(shift, np.ldexp(0.5, np.frexp(np.maximum(high - shift, shift - low))[1]))
 
 
 def robustness_weights(residuals: Array, previous: Array, y_range: float) -> Array:

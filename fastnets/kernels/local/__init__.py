@@ -1,0 +1,1 @@
+"""Weighted polynomials, fitted around each query."""

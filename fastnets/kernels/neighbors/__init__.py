@@ -1,0 +1,1 @@
+"""Exact neighbour search: a kd-tree, a tiled scan, and shortlists on integer grids."""

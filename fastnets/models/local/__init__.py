@@ -1,0 +1,1 @@
+"""Local regression: ``lowess`` and ``LocallyWeightedRegressor``."""

@@ -1,0 +1,1 @@
+"""Nearest neighbours: the estimators, and the index that other models share."""
