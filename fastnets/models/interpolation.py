@@ -129,10 +129,6 @@ class RBFInterpolator(Stateful):
                 f"At least {n_terms} data points are required when `degree` is {degree} and there "
                 f"are {n_features} dimensions, but each fit has {n_used}."
             )
-        advice = "Use neighbors=50 or so, which fits each query from its nearest sites."
-        refuse_oversized(
-            8 * n_used * (n_used + 6 * n_terms), f"Solving for {n_used:,} sites", advice
-        )
         # A power of two leaves the differences between sites exact.
         half_extent = max(column.max() / 2 - column.min() / 2 for column in self.y.T)
         self._unit = 2.0 ** min(math.frexp(half_extent)[1], 1023)
@@ -142,6 +138,9 @@ class RBFInterpolator(Stateful):
         arrays = self.y / self._unit, self._values.apply(self.d, np.float64), self.smoothing
         points, targets, smoothing = _merge_equal_sites(*arrays) if merges else arrays
         self._k = n_used if n_used < len(points) else None
+        size = self._k or len(points)
+        advice = "Use neighbors=50 or so, which fits each query from its nearest sites."
+        refuse_oversized(8 * size * (size + 6 * n_terms), f"Solving for {size:,} sites", advice)
         tail = PolynomialTail.around(points, degree)
         if self._k is None:
             _check_rank(tail.values(points), n_terms, n)
