@@ -92,9 +92,7 @@ def trials(data: Data) -> Iterator[Trial]:
 
     yield Trial(
         "Gaussian kernel matrix",
-        lambda: np.hstack(
-            [smooth(fastnets.kernel_matrix, q) for q in X_test.reshape(-1, 100, d)]
-        ),
+        lambda: np.hstack([smooth(fastnets.kernel_matrix, q) for q in X_test.reshape(-1, 100, d)]),
         lambda: smooth(kernel_matrix.kernel_matrix, X_test[:TWIN_QUERIES]),
         *of_queries,
     )

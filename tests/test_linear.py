@@ -151,5 +151,5 @@ def test_a_narrow_column_does_not_hide_the_others_from_ridge(rng, width):
 
 
 def test_weights_whose_sum_overflows_are_named():
-    with pytest.raises(ValueError, match="sample_weight overflows"):
+    with pytest.raises(ValueError, match="sample_weight sums"):
         LinearRegressor().fit([[0.0], [1.0]], [0.0, 1.0], [1e308, 1e308])

@@ -10,6 +10,8 @@ from fastnets.kernels.scaling import chunk_moments
 from fastnets.models.inputs import compute_dtype, contiguous, refuse_non_finite, row_slices
 from fastnets.runtime import Array
 
+_MOST_WEIGHT = 1e300  # Leaves room for weighted sums of squares.
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -23,8 +25,8 @@ class Moments:
     def of(cls, X: Array, name: str, weights: Array | None, n_jobs: int | None) -> "Moments":
         """Streams over X, and refuses NaN and infinity on the way."""
         with np.errstate(over="ignore"):
-            if weights is not None and np.isinf(weights.sum()):
-                raise ValueError("The sum of sample_weight overflows float64. Scale it down.")
+            if weights is not None and weights.sum() > _MOST_WEIGHT:
+                raise ValueError(f"sample_weight sums to over {_MOST_WEIGHT}. Scale it down.")
         parts = []
         for rows in row_slices(len(X), 2 * X.shape[1] + 8):
             block = contiguous(X[rows], compute_dtype(X))

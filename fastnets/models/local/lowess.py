@@ -98,6 +98,8 @@ def lowess(
         else:
             order = _sorting(new)
             new = x_units.apply(new[order], np.float64)
+            if np.isinf(new[[0, -1]]).any():  # The search for its window would never end.
+                raise ValueError("x_new is too far from x: their distance overflows float64.")
             curve = _new_curve(smoother, windows, new, prior, delta)
         result = np.empty(len(curve), dtype)
         result[order] = y_units.undo(curve)
