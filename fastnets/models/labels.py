@@ -1,9 +1,13 @@
 """Class labels as rows of targets, and scores as labels again."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastnets.models.base import as_labels, as_targets, require_targets
@@ -62,11 +66,11 @@ class Classes:
             return Targets(for_random_access(self.table(y, n_rows, name)))
         return Targets(np.eye(len(self.names), dtype=np.float32), self.numbers(y, n_rows, name))
 
-    def confirm(self, classes: Any) -> None:
-        """Refuses a list of classes that is not the first one."""
-        is_new = classes is not None and not np.array_equal(np.unique(classes), self.names)
-        if is_new and self.form == "labels":
-            raise ValueError(f"classes is {classes}, but was {self.names} in the first call.")
+    def decide(self, outputs: Array) -> Array:
+        """The class with the largest output, or a row of 0 and 1 for multilabel targets."""
+        if self.form == "multilabel":
+            return (outputs > 0.5).astype(np.intp)
+        return self.names.take(outputs.argmax(axis=1))
 
     def probabilities(self, outputs: Array) -> Array:
         """From outputs that were fitted by squared error: clipped at 0, and normalised."""
@@ -101,3 +105,33 @@ class Classes:
             factors = compute_class_weight(class_weight, classes=self.names, y=self.names)
         weights = factors[numbers]
         return weights if sample_weight is None else np.multiply(weights, sample_weight, weights)
+
+
+class NetworkClassifier(ClassifierMixin):
+    """Learns its classes from the first y that it sees, or from ``partial_fit``'s ``classes``."""
+
+    _classes_: Classes
+
+    def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
+        if "_classes_" not in vars(self):
+            self._classes_ = Classes.of(y, n_rows, vars(self).get("_announced"))
+            self.classes_ = self._classes_.names
+        return self._classes_.targets(y, n_rows, name)
+
+    @contextmanager
+    def _announcing(self, classes: Any) -> Iterator[None]:
+        """Surrounds the reading of y. Later calls must announce the same classes, or none."""
+        known = vars(self).get("_classes_")
+        is_bound = classes is not None and known is not None and known.form == "labels"
+        if is_bound and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(f"classes is {classes}, but was {self.classes_} in the first call.")
+        self._announced = classes
+        try:
+            yield
+        finally:
+            del self._announced
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -5,14 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import HUBER, LOGISTIC, SOFTMAX
 from fastnets.models.examples import Augment, Targets
 from fastnets.models.inputs import as_sample_weight, check_choice, row_slices
-from fastnets.models.labels import Classes
+from fastnets.models.labels import NetworkClassifier
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.schedule import Schedule
@@ -20,7 +18,7 @@ from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
 
 
-class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
+class MLPClassifier(NetworkClassifier, SupervisedMultilayer):
     """A multilayer network for classes, trained by backpropagation.
 
     y may hold one label of any type for each row, rows of 0 and 1 (multilabel), or rows of
@@ -43,7 +41,6 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
     loss: str
     output_activation: str
     class_weight: Any
-    _classes_: Classes
 
     def __init__(
         self,
@@ -100,10 +97,8 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         """Train for one pass over these rows. The first call needs ``classes`` if y lacks some."""
         if self.class_weight == "balanced":
             raise ValueError("partial_fit cannot balance classes; give class_weight as a dict.")
-        self._announced = classes
-        examples = self._read(X, y, sample_weight, partial=True)
-        del self._announced
-        self._classes_.confirm(classes)
+        with self._announcing(classes):
+            examples = self._read(X, y, sample_weight, partial=True)
         return self._fit(examples, partial=True, hints=hints, augment=augment)
 
     def predict(self, X: ArrayLike) -> Array:
@@ -139,11 +134,9 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         return self._classes_.probability_slopes(outputs[:, :, 0], slopes)
 
     def _decide(self, outputs: Array) -> Array:
-        if self._classes_.form == "multilabel":
-            return (outputs > 0.5).astype(np.intp)
         if self._has_one_output():
             return self.classes_.take(outputs[:, 0] > 0.5)
-        return self.classes_.take(outputs.argmax(axis=1))
+        return self._classes_.decide(outputs)
 
     def _has_one_output(self) -> bool:
         return self._architecture_.loss == LOGISTIC and self._classes_.form == "labels"
@@ -161,10 +154,7 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         return LOGISTIC if is_logistic else SOFTMAX, "identity"
 
     def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
-        if "_classes_" not in vars(self):
-            self._classes_ = Classes.of(y, n_rows, vars(self).get("_announced"))
-            self.classes_ = self._classes_.names
-        targets = self._classes_.targets(y, n_rows, name)
+        targets = super()._targets(y, n_rows, name)
         is_binary = targets.labels is not None and self._output_layer()[0] == LOGISTIC
         return Targets(targets.table[:, 1:].copy(), targets.labels) if is_binary else targets
 
@@ -183,8 +173,3 @@ class MLPClassifier(ClassifierMixin, SupervisedMultilayer):
         if self._output_layer()[1] in ("tanh", "lecun_tanh"):
             return Scaling(*np.full((2, len(moments.mean)), 0.5))
         return Scaling.identity(len(moments.mean))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags

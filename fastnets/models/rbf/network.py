@@ -4,14 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from fastnets.models.base import Regressor
-from fastnets.models.examples import Targets
 from fastnets.models.inputs import row_slices
-from fastnets.models.labels import Classes
+from fastnets.models.labels import NetworkClassifier
 from fastnets.models.rbf.fitting import RBFNetworkFitting, can_step
 from fastnets.models.rbf.layer import PackedNetwork
 from fastnets.models.resources import blas_threads
@@ -142,7 +139,7 @@ validation_fraction, n_iter_no_change, n_shards
         return self._output_gradients(X).reshape(-1, *self._target_shape_, self.n_features_in_)
 
 
-class RBFNetworkClassifier(ClassifierMixin, _RBFNetwork):
+class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
     """An RBF network with an output for each class, fitted to targets of 0 and 1 by squared error.
 
     y may hold one label of any type for each row, rows of 0 and 1 (multilabel), or rows of
@@ -154,8 +151,6 @@ class RBFNetworkClassifier(ClassifierMixin, _RBFNetwork):
     classes_ : ndarray
     """
 
-    _classes_: Classes
-
     @available_if(can_step)
     @all_or_nothing
     def partial_fit(
@@ -166,11 +161,8 @@ class RBFNetworkClassifier(ClassifierMixin, _RBFNetwork):
         classes: ArrayLike | None = None,
     ) -> Self:
         """One epoch over these rows. The first call needs ``classes`` if y lacks some."""
-        self._announced = classes
-        super().partial_fit(X, y, sample_weight)
-        del self._announced
-        self._classes_.confirm(classes)
-        return self
+        with self._announcing(classes):
+            return super().partial_fit(X, y, sample_weight)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """The outputs. For two classes, the second less the first; for multilabel y, less ½."""
@@ -182,11 +174,9 @@ class RBFNetworkClassifier(ClassifierMixin, _RBFNetwork):
     def predict(self, X: ArrayLike) -> Array:
         """The class with the largest output, or a row of 0 and 1 for multilabel targets."""
         X = self._check_X(X)
-        if self._classes_.form == "multilabel":
-            return (self._compute_outputs(X) > 0.5).astype(np.intp)
         blocks = row_slices(len(X), 8 * len(self.classes_))
-        winners = [self._compute_outputs(X[rows]).argmax(axis=1) for rows in blocks]
-        return self.classes_.take(np.concatenate(winners))
+        parts = [self._classes_.decide(self._compute_outputs(X[rows])) for rows in blocks]
+        return np.concatenate(parts)
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The outputs, clipped at 0 and normalised."""
@@ -200,16 +190,5 @@ class RBFNetworkClassifier(ClassifierMixin, _RBFNetwork):
         outputs = self._outputs(X)
         return self._classes_.probability_slopes(outputs, self._output_gradients(X))
 
-    def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
-        if "_classes_" not in vars(self):
-            self._classes_ = Classes.of(y, n_rows, vars(self).get("_announced"))
-            self.classes_ = self._classes_.names
-        return self._classes_.targets(y, n_rows, name)
-
     def _y_scaling(self, moments: Moments) -> Scaling:
         return Scaling.identity(len(moments.mean))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
