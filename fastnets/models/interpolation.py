@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgWarning
 
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
+from fastnets.models.copies import Copies
 from fastnets.models.inputs import (
     as_matrix,
     as_numeric,
@@ -301,11 +302,11 @@ def _merge_equal_sites(points: Array, targets: Array, smoothing: Array) -> tuple
     mixers = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) | 1
     if np.diff(np.sort(bits @ mixers)).all():  # Sorting whole rows would take ten times as long.
         return points, targets, smoothing
-    labels = np.column_stack([points, np.where(is_exact, -1, np.arange(len(points)))])
-    _, firsts, groups = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+    labels = np.where(is_exact, -1, np.arange(len(points)))
+    firsts, groups, counts = Copies.among(points, labels[:, None])
     sums, order = np.zeros((len(firsts), targets.shape[1])), np.argsort(firsts)
-    np.add.at(sums, groups.ravel(), targets)
-    means = sums / np.bincount(groups.ravel())[:, None]
+    np.add.at(sums, groups, targets)
+    means = sums / counts[:, None]
     return points[firsts[order]], means[order], smoothing[firsts[order]]
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastnets.kernels.interpolation import interpolate_locally
+from fastnets.models.copies import Copies
 from fastnets.models.interpolants import MOST_FOR_ELIMINATION, Problem
 from fastnets.models.kernel_system import MISFIT_TOLERANCE
 from fastnets.models.neighbors.search import SearchIndex
@@ -18,9 +19,11 @@ _UNSTABLE = 1e100  # An error that ranks a width behind every stable one.
 
 
 def without_copies(problem: Problem) -> Problem:
-    """Copies of a site with its value would vouch for each other when one is left out."""
-    table = np.hstack([problem.points, problem.targets])
-    return problem.on(np.sort(np.unique(table, axis=0, return_index=True)[1]))
+    """Keeps one of each site with its value, or all of those that recur often."""
+    copies = Copies.among(problem.points, problem.targets)
+    is_kept = copies.recurrences(problem.points)[copies.groups] > 0
+    is_kept[copies.firsts] = True
+    return problem.on(np.flatnonzero(is_kept))
 
 
 class Tuner:

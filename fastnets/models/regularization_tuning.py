@@ -9,6 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastnets.kernels.radial import RadialFunction
+from fastnets.models.copies import Copies
 from fastnets.models.inputs import row_slices
 from fastnets.models.kernel_system import KernelSystem
 from fastnets.models.resources import refuse_oversized
@@ -25,18 +26,23 @@ class Sample(NamedTuple):
     points: Array
     targets: Array
     weights: Array
+    recurrences: Array | None = None
+    """Those of ``Copies``, once copies are merged."""
 
     def on(self, rows: Array | slice) -> "Sample":
-        return Sample(*(array[rows] for array in self))
+        return Sample(*(array[rows] for array in self if array is not None))
 
     def distinct(self, most: int, rng: np.random.Generator) -> "Sample":
         """Rows in random order. Copies become one heavier row, lest they vouch for each other."""
         some = self.on(rng.permutation(len(self.points))[:most])
-        table = np.hstack([some.points, some.targets])
-        _, firsts, groups = np.unique(table, axis=0, return_index=True, return_inverse=True)
-        merged = some.on(firsts)._replace(weights=np.bincount(groups.ravel(), some.weights))
-        # The shuffle depends on the set of rows alone, so that weights act exactly like repeats.
-        return merged.on(np.random.default_rng(0).permutation(len(firsts)))
+        copies = Copies.among(some.points, some.targets)
+        merged = some.on(copies.firsts)._replace(
+            weights=copies.sums(some.weights), recurrences=copies.recurrences(some.points)
+        )
+        # The shuffle depends on the set of rows alone, so that weights act exactly like repeats,
+        # and on their order by value, which no change of units alters.
+        by_value = np.lexsort(np.hstack([merged.points, merged.targets]).T[::-1])
+        return merged.on(np.random.default_rng(0).permutation(by_value))
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,7 @@ class Tuner:
         return replace(self, training=self.training.on(slice(n_rows)))
 
     def _try(self, sigma: float) -> Choice:
-        points, targets, weights = self.training
+        points, targets, weights, recurrences = self.training
         system, roots = self.model.system(points, sigma, 0 * weights), np.sqrt(weights)[:, None]
         path, vectors = system.ridge_path(roots, targets, self.least_alpha)
         if isinstance(self.alpha, str):
@@ -108,11 +114,11 @@ class Tuner:
         elif self.alpha == "gcv":
             errors = path.generalized(len(points), self.model.has_intercept) / weights.sum()
         else:
-            errors = path.leave_one_out(vectors) / weights.sum()
+            errors = path.leave_one_out(vectors, recurrences=recurrences) / weights.sum()
         return Choice(sigma, path, errors / targets.shape[1])
 
     def _validate(self, system: KernelSystem, path: RidgePath, basis: Array, held: Sample) -> Array:
-        _, targets, weights = self.training
+        _, targets, weights, _ = self.training
         # The intercept is whatever makes the weighted mean residual zero.
         shares = (self.model.has_intercept * weights / weights.sum())[:, None]
         mean_row, mean_target = system.multiply(shares).T, shares.T @ targets

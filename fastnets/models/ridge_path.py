@@ -47,23 +47,30 @@ class RidgePath:
         return self.alphas / (self.eigenvalues[:, None] + self.alphas)
 
     def leave_one_out(
-        self, basis: Array, residuals: Array | float = 0.0, slack: Array | float = 0.0
+        self,
+        basis: Array,
+        residuals: Array | float = 0.0,
+        slack: Array | float = 0.0,
+        recurrences: Array | None = None,
     ) -> Array:
         """Σ (residual / (1 − leverage))² over some rows of U.
 
         ``residuals`` and ``slack`` are those rows' residuals and 1 − leverage at α = 0. Both are
         zero where U spans all that is not projected out, as for a kernel matrix.
+        ``recurrences`` is the share of each row's term that is its plain squared residual.
         """
         unfitted, errors = self._unfitted, np.zeros(len(self.alphas))
         residuals = np.broadcast_to(residuals, (len(basis), self.projections.shape[1]))
         slack = np.broadcast_to(np.maximum(slack, 0), len(basis))
+        recurrences = np.zeros(len(basis)) if recurrences is None else recurrences
         for rows in row_slices(len(basis), basis[:1].nbytes):
             divisors = basis[rows] ** 2 @ unfitted + slack[rows, None]
             # A row that unpenalised terms fit exactly says nothing about alpha.
             divisors[divisors == 0] = np.inf
             for projection, residual in zip(self.projections.T, residuals[rows].T, strict=True):
                 misses = basis[rows] @ (unfitted * projection[:, None]) + residual[:, None]
-                errors += ((misses / divisors) ** 2).sum(axis=0)
+                errors += (1 - recurrences[rows]) @ (misses / divisors) ** 2
+                errors += recurrences[rows] @ misses**2
         return errors
 
     def generalized(self, n_rows: int, n_unpenalized: int, residual_sum: float = 0.0) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
+from fastnets.models.copies import Copies
 from fastnets.models.rbf.centers import spacing
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.statistics import Products, cut, head, steadied_cholesky
@@ -77,6 +78,7 @@ class Spectrum:
         if criterion == "loo":
             per_row = m * (m + len(path.alphas) * rows.y.shape[1])
             rows = head(rows, max(_SCORING_MULTIPLICATIONS // per_row, _FEWEST_SCORED_ROWS))
+            rows, recurrences = self._merge_copies(rows)
         errors = np.zeros(len(path.alphas))
         for chunk in cut(rows, _SCORED_BLOCK):
             basis, targets = self._in_basis(chunk)
@@ -84,8 +86,17 @@ class Spectrum:
                 errors += path.validation(basis * path.eigenvalues, targets)
             else:
                 slack = 1 - np.vecdot(basis, basis) - self._mean_leverage * chunk.weights
-                errors += path.leave_one_out(basis, targets - basis @ path.projections, slack)
+                residuals = targets - basis @ path.projections
+                shares = recurrences[chunk.first :][: len(basis)]
+                errors += path.leave_one_out(basis, residuals, slack, shares)
         return errors / (rows.weights.sum(dtype=np.float64) or 1.0)
+
+    def _merge_copies(self, rows: Chunk) -> tuple[Chunk, Array]:
+        """One row for each group. Each further copy stands for those that the sample missed."""
+        copies = Copies.among(rows.X, rows.y)
+        X, y, weights = rows.X[copies.firsts], rows.y[copies.firsts], rows.weights[copies.firsts]
+        further = (copies.sums(rows.weights) - weights) * max(self._n_rows / len(rows.X), 1)
+        return Chunk(X, y, weights + further, 0, len(X)), copies.recurrences(rows.X)
 
 
 def local_sigma(layer: HiddenLayer, X: Array, n_jobs: int | None) -> float:
