@@ -196,7 +196,7 @@ class Multilayer(Iterative):
         """Lower for wide layers, whose steps add up, and for small batches, which are noisy."""
         fan_in = max(64, *(n_in for n_in, _ in self._architecture_.shapes))
         if self.solver == "adam":
-            return 0.6 / fan_in * min(batch_size / 64, 1) ** 0.5
+            return max(0.6 / fan_in, 0.04 / fan_in**0.5) * min(batch_size / 64, 1) ** 0.5
         return (1 - self.momentum) * min(1.2 * batch_size**0.75, 25) / fan_in
 
     def _publish(self, parameters: Array) -> None:

@@ -18,7 +18,9 @@ _RECTIFIERS = {"relu", "leaky_relu"}
 def random_weights(rule: str, a: Architecture, layer: int, rng: Any) -> tuple[Array, Array]:
     """One layer's matrix and biases, uniform within the rule's bound."""
     n_in, n_out = shape = a.shapes[layer]
-    if rule == "auto":
+    if rule == "auto" and a.filters:
+        rule = "fan_in"  # Pooled maxima are large and alike, and could silence the next layer.
+    elif rule == "auto":
         # He's gain makes up for the inputs that a rectifier has silenced, so the first needs none.
         is_rectified = layer > 0 and {*a.activations[layer - 1 : layer + 1]} <= _RECTIFIERS
         rule = "he" if is_rectified else "glorot"

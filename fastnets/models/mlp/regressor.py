@@ -71,7 +71,8 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         Make ``fit`` go on exactly where it stopped.
     init : str or (coefs, intercepts), default="auto"
         "glorot", "he", "fan_in" (±1/√N), "data" (sized by each layer's inputs), or weights in the
-        user's units. "auto" is "he" between layers of rectifiers, and "glorot" elsewhere.
+        user's units. "auto" is "he" between layers of rectifiers, and "glorot" elsewhere, but
+        "fan_in" throughout with ``convolution``.
     dropout : float, default=0.0
         The share of hidden units that each example silences.
     input_noise, weight_noise : float, default=0.0
