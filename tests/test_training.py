@@ -13,7 +13,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastnets import DivergenceError, LinearRegressor, MLPClassifier, MLPRegressor
+from fastnets import (
+    DivergenceError,
+    LinearRegressor,
+    MLPClassifier,
+    MLPRegressor,
+    RBFNetworkRegressor,
+)
 from fastnets.kernels.examples import Order, list_rows
 from fastnets.reference.mlp import Network
 from fastnets.reference.optimizer import Optimizer
@@ -241,6 +247,7 @@ def test_slow_divergence_is_found_across_calls(method):
         LinearRegressor(solver="sgd"),
         MLPRegressor(9, skip_connections=True),
         MLPRegressor(9, loss="poisson"),
+        RBFNetworkRegressor(9, solver="adam"),
     ],
 )
 def test_what_was_learned_survives_new_units(data, model, method):

@@ -75,6 +75,8 @@ class Iterative(Estimator):
 
     _PENALTY_IS_PER_BATCH: ClassVar[bool] = False
     """Whether α‖w‖²/2 is weighed against a batch's summed loss, or against that of all rows."""
+    _KEEPS_X_UNITS: ClassVar[bool] = False
+    """Whether the parameters cannot be restated for features of other scales."""
 
     _seed_: int
     _progress_: Progress
@@ -96,9 +98,9 @@ class Iterative(Estimator):
         """Sets whatever ``predict`` needs."""
         raise NotImplementedError
 
-    def _restated(self, parameters: Array) -> Array:
-        """Parameters that predict in the new units what these did in the published ones."""
-        return parameters
+    def _restated(self, parameters: Array, y_before: Scaling) -> Array:
+        """Parameters that predict in the new units what these did in the old ones."""
+        raise NotImplementedError
 
     def _default_batch_size(self, n_rows: int) -> int:
         return int(np.clip(n_rows // 512 * 16, 16, 128))
@@ -171,10 +173,16 @@ class Iterative(Estimator):
 
     def _follow_units(self, x_before: Any, y_before: Any, partial: bool) -> None:
         """Keeps what the model has learned, if new data have moved its units."""
-        is_same = self._x_units_.scales_like(x_before) and self._y_units_.scales_like(y_before)
         is_new = partial and x_before.n_rows < _ROWS_WORTH_KEEPING
-        if not (is_same or is_new) and x_before.moments.varies.any():
-            self._progress_ = self._progress_.moved_to(self._restated(self._progress_.chosen))
+        if is_new or not x_before.moments.varies.any():
+            return
+        if self._KEEPS_X_UNITS:
+            old, new = x_before.scaling, self._x_units_.scaling
+            scale = np.where(x_before.moments.varies, old.scale, new.scale)
+            self._x_units_ = replace(self._x_units_, scaling=Scaling(old.shift, scale))
+        if not (self._x_units_.scales_like(x_before) and self._y_units_.scales_like(y_before)):
+            parameters = self._restated(self._progress_.chosen, y_before.scaling)
+            self._progress_ = self._progress_.moved_to(parameters)
 
     def _read_validation(self, examples: Examples, X_val: Any, y_val: Any) -> Examples | None:
         if X_val is None and y_val is None:

@@ -209,7 +209,7 @@ class LinearRegressor(Regressor, Iterative):
             1 / (curvature or 1), calm * batch_size**0.5 / total_square
         )
 
-    def _restated(self, parameters: Array) -> Array:
+    def _restated(self, parameters: Array, y_before: Scaling) -> Array:
         scalings = self._x_units_.scaling, self._y_units_.scaling
         return self._network_.restated(self._architecture(), parameters, *scalings)
 

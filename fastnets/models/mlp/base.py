@@ -203,7 +203,7 @@ class Multilayer(Iterative):
         scalings = self._x_units_.scaling, self._output_scaling()
         self._network_ = Network(self._architecture_, parameters, *scalings).without_hints()
 
-    def _restated(self, parameters: Array) -> Array:
+    def _restated(self, parameters: Array, y_before: Scaling) -> Array:
         scalings = self._x_units_.scaling, self._y_units_.scaling
         return self._network_.restated(self._architecture_, parameters, *scalings)
 

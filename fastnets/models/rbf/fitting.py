@@ -65,6 +65,8 @@ def _statistics(problem: LinearProblem, examples: Examples, verbose: bool) -> An
 class RBFNetworkFitting(HasHiddenLayer, Iterative):
     fit_intercept: bool
 
+    _KEEPS_X_UNITS = True  # A round unit cannot stretch along one feature.
+
     _output_: Array
     _sizes_: Sizes
 
@@ -289,6 +291,12 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         if self.solver_ == "sgd":
             return self._sizes_.for_sgd(batch_size, self.momentum)
         return self._sizes_.for_adam(batch_size, self.solver_ == "hybrid")
+
+    def _restated(self, parameters: Array, y_before: Scaling) -> Array:
+        (layer, output), new = self._layer_.unflat(parameters), self._y_units_.scaling
+        output = output * (y_before.scale / new.scale)
+        output[-1] += (y_before.shift - new.shift) / new.scale
+        return layer.flat(output)
 
     def _publish(self, parameters: Array) -> None:
         self._publish_network(*self._layer_.unflat(parameters))
