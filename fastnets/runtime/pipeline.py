@@ -43,6 +43,8 @@ class _SubroutineLibrary(_Library):
 
 
 class _KernelLibrary(_Library):
+    _linking_libraries: list[Any]
+
     def finalize(self) -> None:
         self._entries = {function.name for function in self.get_defined_functions()}
         needed = list(dict.fromkeys(self._linking_libraries))
