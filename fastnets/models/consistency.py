@@ -21,6 +21,7 @@ from fastnets.models.iterative import Iterative
 from fastnets.models.linear import LinearRegressor
 from fastnets.models.local.regressor import LocallyWeightedRegressor
 from fastnets.models.mlp.architecture import Architecture
+from fastnets.models.mlp.autoencoder import Autoencoder
 from fastnets.models.mlp.base import Multilayer
 from fastnets.models.mlp.network import Network
 from fastnets.models.neighbors.nearest import NeighborsEstimator
@@ -128,6 +129,10 @@ def _(model: Multilayer, d: int) -> None:
     a = model._architecture_
     _check_training(model, d, a.n_outputs - a.n_hints, _count_parameters(a, d))
     _check_network(model._network_, d, a.n_outputs - a.n_hints)
+    if isinstance(model, Autoencoder):
+        n_codes = model._encoder_.architecture.n_outputs
+        _check_network(model._encoder_, d, n_codes)
+        _check_network(model._decoder_, n_codes, d)
 
 
 @_check_fitted.register
@@ -157,8 +162,9 @@ def _(model: NeighborsEstimator, d: int) -> None:
     check_choice(model.space_.metric, "metric", METRICS)
     if model.space_.coordinates is not None:
         _check_coordinates(model.space_.coordinates, d)
-    for name in ("targets_", "codes_", "copies_"):
-        _require(state.get(name) is None or len(state[name]) == n, name)
+    for name, dtypes in (("targets_", _DOUBLE), ("codes_", _INDEX), ("copies_", _DOUBLE)):
+        if (column := state.get(name)) is not None:
+            _table(column, name, n, *[None] * (column.ndim == 2), dtypes=dtypes)
 
 
 @_check_fitted.register
