@@ -17,6 +17,7 @@ import fastnets as fn
 from fastnets.dask import fit, kernel_matvec, kneighbors, predict
 from fastnets.dask.blocks import Block, Blocks
 from fastnets.models.examples import Targets
+from fastnets.models.resources import blas_threads
 from fastnets.storage import VERSION
 
 _rng = np.random.default_rng(0)
@@ -191,6 +192,14 @@ def test_kernel_products(weights):
     assert_allclose(kernel_matvec(cut(X), None, weights, sigma=3.0), expected, rtol=1e-12)
     found = kernel_matvec(X[:9], cut(X), cut(weights, 500), sigma=3.0)
     assert_allclose(found, expected[:9], rtol=1e-12)
+
+
+def test_overlapping_tasks_leave_blas_as_it_was():
+    before, first = threadpoolctl.threadpool_info(), blas_threads(1)
+    first.__enter__()
+    with blas_threads(1):
+        first.__exit__(None, None, None)
+    assert threadpoolctl.threadpool_info() == before
 
 
 @pytest.fixture(scope="module")

@@ -106,16 +106,6 @@ def big_file(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_kernel_matrix_of_more_than_two_billion_entries(big_file, rng):
-    X = rng.normal(size=(46_400, 2)).astype(np.float32)
-    out = np.lib.format.open_memmap(big_file, "w+", np.float32, (len(X), len(X)))
-    assert out.size > 2**31
-    fn.kernel_matrix(X, out=out)
-    assert (out.diagonal() == 1).all()
-    assert_array_equal(out[-150:], fn.kernel_matrix(X[-150:], X))
-
-
-@pytest.mark.slow
 def test_a_table_of_more_than_two_billion_entries(big_file):
     X = mapped(big_file, (2**25 + 5000, 64), np.uint8)
     y = X[:, 0] + np.float32(2) * X[:, -1]

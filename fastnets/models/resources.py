@@ -1,6 +1,9 @@
 """What dense linear algebra may take from the machine: memory, and BLAS's threads."""
 
-from contextlib import AbstractContextManager, nullcontext
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -10,6 +13,13 @@ from threadpoolctl import ThreadpoolController
 from fastnets.runtime import thread_count
 
 _TRIFLING_BYTES = 2**26  # Asking the system would cost more than some of these jobs.
+
+_lock = threading.Lock()
+_limits: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 def fits_in_memory(n_bytes: int) -> bool:
@@ -35,4 +45,16 @@ def _blas() -> ThreadpoolController:
 
 def blas_threads(n_jobs: int | None) -> AbstractContextManager[Any]:
     """Holds BLAS to ``n_jobs``. The limit is the whole process's, so None leaves it alone."""
-    return nullcontext() if n_jobs is None else _blas().limit(limits=thread_count(n_jobs))
+    return nullcontext() if n_jobs is None else _limited(thread_count(n_jobs))
+
+
+@contextmanager
+def _limited(n_threads: int) -> Iterator[None]:
+    """Threads may leave in any order. Each undoes the newest limit, so none outlasts them all."""
+    with _lock:
+        _limits.append(_blas().limit(limits=n_threads))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()
