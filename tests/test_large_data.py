@@ -61,7 +61,7 @@ def small_blocks(monkeypatch):
 @pytest.fixture(scope="module", params=LAYOUTS, ids=str)
 def table(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("maps") / "X.npy"
-    yield mapped(path, (600_000, 8), *request.param)
+    yield mapped(path, (1_000_000, 8), *request.param)
     path.unlink()
 
 
