@@ -15,7 +15,8 @@ def train(lib, n, layers, dtype=np.float32, **settings):
     """A network with these layer sizes. One with ten outputs is a classifier."""
     d, *hidden, outputs = layers
     model, data = (lib.MLPClassifier, blobs) if outputs == 10 else (lib.MLPRegressor, waves)
-    settings = {"activation": "relu", "nesterovs_momentum": False} | settings
+    # PyTorch's first weights: after only ten epochs, the error still depends on them.
+    settings = {"activation": "relu", "nesterovs_momentum": False, "init": "fan_in"} | settings
     # Three products for each layer, less the first layer's gradient with respect to its input.
     flops = EPOCHS * n * (6 * sum(a * b for a, b in pairwise(layers)) - 2 * d * hidden[0])
     network = model(hidden_layer_sizes=tuple(hidden), **settings)

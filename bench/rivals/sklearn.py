@@ -28,7 +28,7 @@ def LinearRegressor(solver="exact", **rule):
     return SGDRegressor(penalty=None, eta0=rule["learning_rate_init"], **same)
 
 
-def _network(model, batch_size, tol, **settings):
+def _network(model, batch_size, tol, init=None, **settings):
     # It clips a batch to the data, and stops early only after `n_iter_no_change` epochs.
     rows = 10**9 if batch_size == "full" else batch_size
     return model(batch_size=rows, n_iter_no_change=10**9, **settings)
