@@ -21,6 +21,7 @@ class compiled(Routine):
     """Decorates a function that Python or compiled code calls. It compiles on first use.
 
     Arguments are positional: arrays, numbers, None, routines, and tuples or named tuples of these.
+    Compiled callers may leave out those that default to None.
     Read-only arrays share the code of writable ones, so callers must own what a kernel writes.
     """
 
@@ -54,10 +55,13 @@ class compiled(Routine):
         return self._subroutines[argument_types]
 
     def define(self, *argument_types: Any) -> tuple[Any, Emitter]:
-        callee = self.subroutine(*argument_types)
+        n_omitted = self.function.__code__.co_argcount - len(argument_types)
+        n_omitted = min(n_omitted, len(self.function.__defaults__ or ()))
+        callee = self.subroutine(*argument_types, *[types.none] * n_omitted)
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:
             context.add_linking_libs([callee.library])
+            values += (context.get_dummy_value(),) * n_omitted
             return context.call_internal(builder, callee.fndesc, callee.signature, values)
 
         return callee.signature.return_type, emit

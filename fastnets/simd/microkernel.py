@@ -12,7 +12,7 @@ from fastnets.runtime import VECTOR_BYTES, VECTOR_REGISTERS, Array, inlined, pri
 from fastnets.runtime.routine import Emitter
 from fastnets.simd.formula import fma, lanewise
 from fastnets.simd.lanes import Lanes
-from fastnets.simd.memory import load, load_column
+from fastnets.simd.memory import load, load_column, prefetch
 from fastnets.simd.tile import Tile, lane_count, zeros
 
 # The sums fill three quarters of the registers, which leaves room for a step's operands.
@@ -45,12 +45,17 @@ def register_tile(like: Any) -> Tile:
 
 
 @inlined
-def accumulate(term: lanewise, total: Tile, left: Rows, right: Panel, depth: int) -> Tile:
+def accumulate(
+    term: lanewise, total: Tile, left: Rows, right: Panel, depth: int, coming: Panel | None = None
+) -> Tile:
     """``total[i, j] = term(total[i, j], a[i, k], b[k, j])`` for k = 0 … depth − 1, in that order.
 
-    ``total`` may have any shape. Rows past ``left.n_rows`` repeat the last.
+    ``total`` may have any shape. Rows past ``left.n_rows`` repeat the last. Each step also
+    prefetches from ``coming``, which hides the wait for what another core has written.
     """
     for k in range(depth):
+        if coming is not None:
+            prefetch(coming.array, coming.offset + k * coming.step)
         b = load(right.array, right.offset + k * right.step, total)
         a = load_column(
             left.array, left.offset + k * left.step, left.row_stride, total, left.n_rows

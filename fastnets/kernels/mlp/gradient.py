@@ -64,7 +64,8 @@ def _sum_products(
         start = panel * net.n_units * lanes
         deltas = Rows(work.deltas, start + (layer.target + o) * lanes, lanes, 1, TILE_ROWS)
         values = Panel(work.rows, start + layer.source + i, net.n_units)
-        total = accumulate(add_product, total, deltas, values, lanes)
+        coming = Panel(work.rows, values.offset + lanes, net.n_units)
+        total = accumulate(add_product, total, deltas, values, lanes, coming)
     store_tile(gradient, at, layer.out_stride, total, n_rows, width(total))
 
 

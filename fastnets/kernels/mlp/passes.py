@@ -60,11 +60,12 @@ def _sum_inputs(net: Net, work: Work, layer: Any, first: int, last: int) -> None
     for o in range(0, n_out, TILE_ROWS):
         start = layer.weights + o * out_stride
         weights = Rows(work.parameters, start, out_stride, layer.in_stride, n_out - o)
+        coming = Panel(work.parameters, start + TILE_ROWS * out_stride, TILE_ROWS)
         for panel in range(first, last):
             at = panel * net.n_units * lanes
             bias = load_column(work.parameters, net.biases + layer.target + o, 1, like, n_out - o)
             inputs = Panel(work.values, at + layer.source * lanes, lanes)
-            total = accumulate(add_product, like + bias, weights, inputs, layer.n_in)
+            total = accumulate(add_product, like + bias, weights, inputs, layer.n_in, coming)
             store_tile(work.values, at + (layer.target + o) * lanes, lanes, total, n_out - o, lanes)
 
 
@@ -94,9 +95,10 @@ def propagate(
     lanes = width(like)
     for i in range(start, stop, TILE_ROWS):
         weights = Rows(work.parameters, layer.weights + i, 1, layer.out_stride, stop - i)
+        coming = Panel(work.parameters, layer.weights + i + lanes, layer.out_stride)
         for panel in range(first, last):
             outputs = Panel(deltas, (panel * net.n_units + layer.target) * lanes, lanes)
-            total = accumulate(add_product, like, weights, outputs, layer.n_out)
+            total = accumulate(add_product, like, weights, outputs, layer.n_out, coming)
             at = (panel * net.n_units + layer.source + i) * lanes
             before = load_rows(deltas, at, lanes, like, stop - i)
             total = total * before if i < layer.n_hidden else total + before

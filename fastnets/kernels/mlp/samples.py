@@ -84,7 +84,7 @@ def learn_example(
     for index in range(len(layers)):
         layer = layers[index]
         if net.objective.dropout and learns:
-            key = mix(plan.seed, plan.steps_before + chunk.first + row)
+            key = mix(plan.seed + index, plan.steps_before + chunk.first + row)
             drop_out(work, layer.source, layer.source + layer.n_hidden, net.objective.dropout, key)
         _forward(net, work, layer, index < n_given)
     loss = lane_sum(apply_loss(net, work, 0, 1.0, learns, one_lane(state)))
@@ -96,29 +96,39 @@ def learn_example(
     bias_step = rescaled(step, 1.0, 0.0)
     for unit in range(0, state.shape[1] - net.biases, width(like)):
         take_step(bias_step, state, net.biases + unit, load(work.deltas, unit, like), 1.0)
+        keep_rolled()
     return loss
 
 
 @inlined
 def _forward(net: Net, work: Work, layer: Any, is_summed: bool) -> None:
     like, n_out, stride = zeros(work.values), layer.n_out, layer.out_stride
-    for o in range(0, n_out, width(like)):
-        unit, products = layer.target + o, square_tile(like)
-        if is_summed:
-            total = load(work.rows, unit, like)
-        elif n_out - o == 1:
-            total = like + _dot(work, layer.weights + o * stride, layer.source, layer.n_in)
-        else:
-            start, source = layer.weights + o * stride, layer.source
+    if is_summed:
+        for o in range(0, n_out, width(like)):
+            _fire(net, work, layer, o, load(work.rows, layer.target + o, like))
+    elif n_out == 1:
+        _fire(net, work, layer, 0, like + _dot(work, layer.weights, layer.source, layer.n_in))
+    else:
+        for o in range(0, n_out, width(like)):
+            start, source, products = layer.weights + o * stride, layer.source, square_tile(like)
             for i in range(0, layer.n_in, width(like)):
                 weights = load_rows(work.parameters, start + i, stride, products, n_out - o)
                 products = fma(weights, load(work.values, source + i, like), products)
                 keep_rolled()
-            total = row_sums(products)
-        value, slope = activate(layer, total + load(work.parameters, net.biases + unit, like))
-        is_real = lane_numbers(like) < n_out - o
-        store(work.values, unit, where(is_real, value, like))
-        store(work.deltas, unit, where(is_real, slope, like))
+            _fire(net, work, layer, o, row_sums(products))
+
+
+@inlined
+def _fire(net: Net, work: Work, layer: Any, o: int, total: Tile) -> None:
+    """Activates a vector of units, given their sums without the biases."""
+    unit, like = layer.target + o, zeros(total)
+    value, slope = activate(layer, total + load(work.parameters, net.biases + unit, like))
+    if layer.n_out - o < width(like):
+        is_real = lane_numbers(like) < layer.n_out - o
+        value, slope = where(is_real, value, like), where(is_real, slope, like)
+    store(work.values, unit, value)
+    store(work.deltas, unit, slope)
+    keep_rolled()
 
 
 @inlined
