@@ -18,6 +18,7 @@ from fastnets.kernels.gram import Gram
 from fastnets.kernels.linear import ROWS_PER_TASK, join_standard, sum_gradient
 from fastnets.models.examples import Examples, is_native, padded, source_of
 from fastnets.models.inputs import compute_dtype, contiguous, row_slices
+from fastnets.models.resources import blas_threads
 from fastnets.models.scaling import Scaling
 from fastnets.runtime import Array, run_tasks
 
@@ -25,6 +26,7 @@ _EPSILON = np.finfo(np.float64).eps
 # Condition numbers of the standardised X.
 _ACCURATE_AS_IT_IS, _SAFE_TO_SQUARE, _REFINABLE = 10, 1e4, 1e7
 _CHEAP_TO_REFINE = 100_000
+_WORTH_BLAS_THREADS = 256
 _PART_BYTES = 2**20
 
 
@@ -46,6 +48,11 @@ class LeastSquares:
 
     def solve(self) -> tuple[Array, Array]:
         """β with shape (features, targets), and b."""
+        # On narrow data BLAS's threads gain nothing, and would spin against ours.
+        with blas_threads(1 if len(self.units) < _WORTH_BLAS_THREADS else self.examples.n_jobs):
+            return self._solve()
+
+    def _solve(self) -> tuple[Array, Array]:
         x, y, d = self.x_scaling, self.y_scaling, len(self.units)
         if self.alpha and self.n_rows <= d:
             coef = self._solve_wide_ridge()
@@ -174,9 +181,10 @@ def _gram(x_scaling: Scaling, y_scaling: Scaling, *block: Any) -> Array:
 
 def _root(x_scaling: Scaling, y_scaling: Scaling, *block: Any) -> Array:
     """A matrix R, no taller than wide, with RᵀR = [X y]ᵀ W [X y]."""
-    parts = _standard_parts(x_scaling, y_scaling, *block)
+    X, y, weights, _ = block
+    parts = _standard_parts(x_scaling, y_scaling, X, y, weights, 1)  # LAPACK has the threads.
     weighted = (part * np.sqrt(weights)[:, None] for part, weights in parts)
-    return reduce(_merge_roots, weighted, np.empty((0, block[0].shape[1] + block[1].shape[1])))
+    return reduce(_merge_roots, weighted, np.empty((0, X.shape[1] + y.shape[1])))
 
 
 def _merge_roots(upper: Array, lower: Array) -> Array:
