@@ -1,5 +1,6 @@
 import os
 import signal
+import tracemalloc
 
 import dask
 import dask.array as da
@@ -124,6 +125,28 @@ def test_frames_keep_their_column_names():
     assert_array_equal(predict(model, table[table.a > 9][["a", "b", "c"]]).compute(), expected[:0])
     with pytest.raises(ValueError, match="feature names"):
         predict(model, table[["b", "a", "c"]])
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector y")
+@pytest.mark.parametrize("columns", ["label", ["label"]], ids=["series", "frame"])
+@pytest.mark.parametrize("kind", ["Int64", "boolean", "category", "str"])
+def test_labels_in_frames_keep_their_type(kind, columns):
+    labels = pd.Series(np.arange(len(X)) % 2).astype(kind)
+    table = dd.from_pandas(pd.DataFrame({"label": labels}), npartitions=3)
+    model = fit(fn.RBFNetworkClassifier(4, sigma=1.0, alpha=1.0), X, table[columns])
+    assert list(map(repr, model.classes_.tolist())) == list(map(repr, labels[:2].tolist()))
+
+
+def test_a_memory_map_is_not_copied(tmp_path):
+    np.save(tmp_path / "X.npy", np.tile(X, (500, 1)))
+    mapped, model = np.load(tmp_path / "X.npy", mmap_mode="r"), fn.LinearRegressor().fit(X, Y)
+    expected = model.predict(X)
+    tracemalloc.start()
+    lazy = predict(model, mapped)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < mapped.nbytes / 4
+    assert_array_equal(lazy[-len(X) :], expected)
 
 
 def test_bad_input_is_named_and_leaves_no_model():

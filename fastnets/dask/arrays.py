@@ -1,6 +1,7 @@
 """Users' collections as Dask arrays that are cut only into rows, and work on their blocks."""
 
 import math
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -20,16 +21,11 @@ _BLOCK_BYTES, _MERGED_AT_ONCE = 2**25, 8
 def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
     """Counting the rows of a frame's partitions takes a pass over it."""
     if hasattr(values, "to_dask_array"):
-        dtypes = list(values.dtypes) if values.ndim == 2 else []
-        is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-        if dtypes:
-            values = values.astype(np.result_type(*dtypes) if is_plain else np.float64)
-        values = values.to_dask_array()
+        values = _from_frame(values, may_be_labels=name == "y")
     elif not isinstance(values, da.Array):
         refuse_hidden_values(values, name)
-        array = np.atleast_1d(values)
-        size = max(_BLOCK_BYTES // max(array[:1].nbytes, 1), 1)
-        values = da.from_array(array, (size, *array.shape[1:]), name=False)
+        # A lazy result must not see later edits, but a file may not fit in memory.
+        values = _in_blocks(np.array(values, ndmin=1, copy=not isinstance(values, np.memmap)))
     if values.ndim not in (1, 2):
         raise ValueError(f"{name} must have 1 or 2 dimensions, but its shape is {values.shape}.")
     if math.isnan(values.shape[-1] if values.ndim == 2 else 0) or (
@@ -37,6 +33,25 @@ def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
     ):
         values = values.copy().compute_chunk_sizes()
     return values.rechunk({1: -1}) if values.ndim == 2 else values
+
+
+def _from_frame(frame: Any, may_be_labels: bool) -> da.Array:
+    if frame.ndim == 1:
+        return frame.map_partitions(np.asarray)  # Dask would make objects of nullable integers.
+    dtypes = list(frame.dtypes)
+    if may_be_labels and len(dtypes) == 1 and dtypes[0].kind != "f":
+        return _from_frame(frame[frame.columns[0]], may_be_labels)[:, None]
+    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    return frame.astype(np.result_type(*dtypes) if dtypes and is_plain else float).to_dask_array()
+
+
+def _in_blocks(array: np.ndarray) -> da.Array:
+    """As views. ``da.from_array`` would copy the array whole."""
+    size, name = max(_BLOCK_BYTES // max(array[:1].nbytes, 1), 1), uuid.uuid4().hex
+    blocks = np.split(array, range(size, len(array), size))
+    graph = {(name, i, *[0] * (array.ndim - 1)): block for i, block in enumerate(blocks)}
+    chunks = tuple(map(len, blocks)), *array.shape[1:]
+    return da.Array(graph, name, chunks, array.dtype, shape=array.shape)
 
 
 def as_points(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
