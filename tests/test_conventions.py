@@ -248,3 +248,27 @@ def test_no_input_crashes_or_gives_nan(name, data):
     else:
         assert len(result) == m
         assert np.isfinite(result).all()
+
+
+def test_numpy_integers_act_like_integers(rng):
+    X, y = rng.random((50, 2)), rng.random(50)
+    for make in (
+        lambda whole: fn.LocallyWeightedRegressor(degree=whole(2)),
+        lambda whole: fn.MLPRegressor(max_iter=2, tol=None, random_state=whole(3)),
+    ):
+        plain, numpy = (make(whole).fit(X, y).predict(X) for whole in (int, np.int64))
+        assert np.array_equal(plain, numpy)
+
+
+def test_a_count_is_not_taken_for_centres(rng):
+    with pytest.raises(ValueError, match="centers must be 2-D"):
+        fn.RBFNetworkRegressor(centers=10).fit(rng.random((50, 2)), rng.random(50))
+
+
+def test_help_needs_no_extras(run_python):
+    code = """
+        import pydoc, sys, fastnets
+        sys.modules["dask"] = sys.modules["matplotlib"] = None
+        print(pydoc.render_doc(fastnets, renderer=pydoc.plaintext))
+    """
+    assert "kernel_matrix(" in run_python(code)

@@ -277,3 +277,16 @@ def test_losing_a_worker_in_mid_fit_gives_the_same_model(client):
     assert ended[0] not in client.run(os.getpid).values()
     assert_array_equal(model.predict(X), expected.predict(X))
     assert model.validation_curve_ == expected.validation_curve_
+
+
+def test_neighbours_far_from_the_origin_may_have_fading_weights(rng):
+    X, y = rng.random((60, 2)) + 100, rng.random(60)
+    model = fn.KNeighborsRegressor(weights=lambda distances: np.exp(-(distances**2))).fit(X, y)
+    assert_array_equal(predict(model, da.from_array(X, (20, 2))).compute(), model.predict(X))
+
+
+def test_a_method_with_several_results_is_refused(rng):
+    X = rng.random((60, 2))
+    model = fn.KNeighborsClassifier().fit(X, (X > 0.5).astype(int))
+    with pytest.raises(ValueError, match="predict_proba gives 2 arrays"):
+        predict(model, da.from_array(X, (20, 2)), method="predict_proba")

@@ -58,6 +58,19 @@ def test_kernels_match_twins(dtype, n, m, d, t):
     assert_array_equal(expansion.values(X[-1:], 1), values[-1:])
 
 
+@pytest.mark.kernel
+@given(
+    n=st.integers(1, 9), m=st.integers(1, 200), d=st.integers(1, 20), order=st.sampled_from("CF")
+)
+@example(n=2, m=70_001, d=3, order="F")
+def test_few_against_many_match_the_twin(dtype, n, m, d, order):
+    rng = np.random.default_rng(m)
+    few, many = (np.array(rng.random((size, d)), dtype, order=order) for size in (n, m))
+    expected = twin.kernel_matrix(few, many, sigma=d**0.5)
+    assert_rounding_apart(kernel_matrix(few, many, sigma=d**0.5), expected, dtype)
+    assert_rounding_apart(kernel_matrix(many, few, sigma=d**0.5), expected.T, dtype)
+
+
 @pytest.mark.parametrize("kernel", RADIAL_FUNCTIONS)
 def test_every_kernel_with_widths_and_a_norm(rng, kernel):
     X, Y, C = rng.random((9, 3)), rng.random((21, 3)), rng.random((2, 3))

@@ -153,3 +153,17 @@ def test_a_narrow_column_does_not_hide_the_others_from_ridge(rng, width):
 def test_weights_whose_sum_overflows_are_named():
     with pytest.raises(ValueError, match="sample_weight sums"):
         LinearRegressor().fit([[0.0], [1.0]], [0.0, 1.0], [1e308, 1e308])
+
+
+@pytest.mark.kernel
+@given(n=st.integers(1, 70), d=st.integers(1, 35), t=st.integers(1, 6))
+def test_predictions_match_the_twin_and_ignore_other_rows(dtype, n, d, t):
+    rng = np.random.default_rng(n)
+    X, y = rng.normal(size=(200, d)).astype(dtype), rng.normal(size=(200, t))
+    model, (coef, intercept) = LinearRegressor().fit(X, y), least_squares(X, y)
+    found = model.predict(X[:n])
+    assert_allclose(found, X[:n] @ coef + intercept, rtol=0, atol=100 * np.finfo(dtype).eps)
+    assert_array_equal(model.predict(X[n - 1 : n]), found[-1:])
+    X[n - 1, -1] = np.inf
+    with pytest.raises(ValueError, match=f"infinity.* row {n - 1}"):
+        model.predict(X[:n])

@@ -7,13 +7,16 @@ from threadpoolctl import threadpool_info
 
 from fastnets.models.conjugate_gradients import conjugate_gradients
 from fastnets.models.resources import blas_threads, refuse_oversized
-from fastnets.models.ridge_path import RidgePath
+from fastnets.models.ridge_path import RidgePath, alphas_for
 
 
 def test_ridge_path_matches_refitting(rng):
     G, y = rng.normal(size=(30, 5)), rng.normal(size=(30, 2))
     U, singular, Vt = np.linalg.svd(G, full_matrices=False)
-    path, residuals = RidgePath.of(singular**2, U.T @ y, 1e-3), y - U @ U.T @ y
+    path, residuals = (
+        RidgePath(singular**2, U.T @ y, alphas_for(singular[0] ** 2, 1e-3)),
+        y - U @ U.T @ y,
+    )
     outside = RidgeCV(path.alphas, fit_intercept=False, store_cv_results=True).fit(G, y)
     errors = path.leave_one_out(U, residuals, 1 - (U**2).sum(axis=1))
     assert_allclose(errors, outside.cv_results_.sum(axis=(0, 1)))

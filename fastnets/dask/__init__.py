@@ -6,7 +6,7 @@ Each task runs the single-machine code on one thread, so Dask alone decides how 
 try:
     import dask.array  # noqa: F401
 except ImportError as error:
-    raise ImportError("fastnets.dask needs Dask: pip install 'fastnets[dask]'") from error
+    raise ImportError("fastnets.dask needs Dask: pip install 'dask[array,distributed]'") from error
 
 from fastnets.dask.fitting import fit
 from fastnets.dask.queries import kernel_matvec, kneighbors, predict

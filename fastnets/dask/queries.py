@@ -68,13 +68,19 @@ def predict(model: Any, X: Any, *, method: str | None = None) -> da.Array:
 def _typical_row(model: Any, X: Any, points: da.Array) -> Any:
     """Its result has the dtype and shape of all others, and its errors come at once."""
     units, d = vars(model).get("_x_units_"), points.shape[1]
-    row = units.moments.mean if units and len(units.moments.mean) == d else np.zeros(d)
+    row = units.moments.mean if units else vars(model).get("points_", [()])[0]
+    row = row if len(row) == d else np.zeros(d)
     return outline_of(X, row.astype(compute_dtype(points.dtype)))
 
 
 def _apply(method: str, model: Any, X: Any) -> Array:
     keywords = {"return_distance": False} if method == "kneighbors" else {}
-    return np.asarray(getattr(model, method)(X, **keywords))
+    result = getattr(model, method)(X, **keywords)
+    if isinstance(result, list | tuple):
+        raise ValueError(
+            f"{method} gives {len(result)} arrays, but fastnets.dask.predict needs a single one."
+        )
+    return np.asarray(result)
 
 
 def _apply_to_block(method: str, nothing: Array, X: Array, model: Any) -> Array:

@@ -6,6 +6,7 @@ fetches a feature of many points.
 
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnets.runtime import Array, compiled, inlined, run_tasks
@@ -17,6 +18,7 @@ from fastnets.simd import (
     accumulate,
     aligned_zeros,
     fma,
+    keep_rolled,
     lanewise,
     maximum,
     minimum,
@@ -105,9 +107,21 @@ def pack_panels(points: Array, n_jobs: int | None, out: Array | None = None) -> 
 
 @compiled
 def _pack(task: int, thread: int, points: Array, panels: Array) -> None:
-    n_panels, n_features, width = panels.shape
-    for panel in range(task * _PANELS_PER_TASK, min((task + 1) * _PANELS_PER_TASK, n_panels)):
-        for lane in range(width):
-            point = min(panel * width + lane, len(points) - 1)
-            for feature in range(n_features):
-                panels[panel, feature, lane] = points[point, feature]
+    for panel in range(task * _PANELS_PER_TASK, min((task + 1) * _PANELS_PER_TASK, len(panels))):
+        pack_panel(points, panel * panels.shape[2], panels[panel])
+
+
+@inlined
+def pack_panel(points: Array, first: int, panel: Array) -> None:
+    n_features, width = panel.shape
+    n_points = min(width, len(points) - first)
+    if points.strides[0] < points.strides[1] and n_points == width:
+        for feature in range(n_features):
+            for lane in range(width):
+                panel[feature, lane] = points[np.uintp(first + lane), feature]
+        return
+    for lane in range(width):
+        point = np.uintp(first + min(lane, n_points - 1))
+        for feature in range(n_features):
+            panel[feature, lane] = points[point, feature]
+            keep_rolled()

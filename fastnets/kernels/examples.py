@@ -78,6 +78,9 @@ def _shuffle(key: int, count: int, run: int, first: int, rows: Array) -> None:
     height = int(math.sqrt(n_runs)) + 1
     breadth = n_runs // height + 1
     spin = abs(key >> 1) % count  # Gives each pass other runs, and other rows left over.
+    if run == 1:  # A loop without branches is vectorised.
+        for i in range(len(rows)):
+            rows[i] = _permute(first + i, height, breadth, key)
     for i in range(len(rows)):
         position = first + i
         if position < n_runs * run:
@@ -87,7 +90,7 @@ def _shuffle(key: int, count: int, run: int, first: int, rows: Array) -> None:
                 position = rows[i - n_hands] + 1  # The same run, one turn on.
             else:
                 turn, hand = divmod(position - earlier * run, n_hands) if run > 1 else (0, 0)
-                cell = _permute(earlier + hand, height, breadth, key)
+                cell = rows[i] if run == 1 else _permute(earlier + hand, height, breadth, key)
                 while cell >= n_runs:  # A cell past the last run hands on to another.
                     cell = _permute(cell, height, breadth, key)
                 position = cell * run + turn + spin
@@ -98,7 +101,7 @@ def _shuffle(key: int, count: int, run: int, first: int, rows: Array) -> None:
 
 @inlined
 def _permute(cell: int, height: int, breadth: int, key: int) -> int:
-    row = np.int64(np.uint64(cell) // np.uint64(breadth))
+    row = np.int64((cell + 0.5) * (1 / breadth))  # Integers are divided one at a time.
     column = cell - row * breadth
     for turn in range(2):
         row += below(mix(key + turn, column), height)
@@ -137,13 +140,15 @@ def fill_chunk(
 
 @compiled
 def _copy_rows(source: Source, rows: Array, out: Array, start: int) -> None:
-    d, line = out.shape[1], _CACHE_LINE // source.values.itemsize
-    reach = min(d - 1, _PREFETCH_LINES * line)
     like, single = zeros(np.float64), one_lane(np.float64)
+    d, line = out.shape[1], _CACHE_LINE // source.values.itemsize
+    # A masked load waits even for the cache line of the lanes that it leaves out.
+    reach = min((d - 1) | (width(like) - 1), _PREFETCH_LINES * line) if d > 1 else 0
+    n_lines = -(-reach // line)
     for i in range(len(rows)):
         ahead = rows[min(i + _PREFETCH_ROWS, len(rows) - 1)] * d
-        for j in range(0, reach, line):
-            prefetch(source.values, ahead + j)
+        for j in range(n_lines):
+            prefetch(source.values, ahead + j * line)
             keep_rolled()
         prefetch(source.values, ahead + reach)
         if d == 1:

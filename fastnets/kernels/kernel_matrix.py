@@ -19,7 +19,7 @@ import numpy as np
 
 from fastnets.kernels.distances import distance_tile, pack_panels, squared_euclidean
 from fastnets.kernels.radial import RadialFunction
-from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks, thread_count
 from fastnets.simd import (
     TILE_COLUMNS,
     TILE_ROWS,
@@ -31,6 +31,7 @@ from fastnets.simd import (
     aligned_zeros,
     astype,
     fma,
+    keep_rolled,
     lane_sum,
     lanewise,
     load,
@@ -38,16 +39,16 @@ from fastnets.simd import (
     load_tile,
     long_vector,
     maximum,
+    prefetch,
     register_tile,
     store,
     store_tile,
     width,
     zeros,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 _STRIP = 256
-_BLOCK_BYTES = 2**17  # Of centres, which stay in the second-level cache while the rows pass.
+_BLOCK_BYTES = 2**18  # Of centres, which stay in the second-level cache while the rows pass.
 _FEWEST_FOR_PRODUCTS = 32  # Of features, and of centres.
 _MOST_CANCELLATION = 6  # The factor by which rounding errors in the norms may grow in φ.
 _NORMS_PER_TASK = 128 * TILE_ROWS
@@ -151,7 +152,11 @@ def _walk(
         measure, (X, norms) = _by_products, _shift(X, centers.origin, n_jobs)
     pairs = _Pairs(X, centers.panels, norms, centers.norms, centers.sigma, centers.n_points)
     job = measure, consume, formula, pairs, weights, out, strips, n_rows, span
-    run_tasks(_walk_span, n_tasks, *job, n_jobs=n_jobs)
+    variant = measure, consume, formula, X.dtype, centers.panels.dtype, out.dtype
+    launch = launcher(
+        _walk_span, *job, variant=(*variant, X.flags.c_contiguous, out.flags.c_contiguous)
+    )
+    run_tasks(_walk_span, n_tasks, *job, n_jobs=n_jobs, launch=launch)
 
 
 class _Pairs(NamedTuple):
@@ -197,10 +202,20 @@ def _walk_span(
             for column in range(block, min(block + block_length, last_column), _STRIP):
                 n_columns = min(_STRIP, last_column - column)
                 for j in range(0, n_columns, width(like)):
+                    if weights is None:
+                        _prefetch_tile(out, row, column + j, like)
                     tile = measure(pairs, like, row, column + j)
                     store_tile(squared, j, _STRIP, tile, TILE_ROWS, width(like))
                 strip = _Strip(squared, row, min(TILE_ROWS, n - row), column, n_columns, span)
                 consume(formula, strip, pairs, weights, out)
+
+
+@inlined
+def _prefetch_tile(out: Array, row: int, column: int, like: Tile) -> None:
+    """The table's rows lie too far apart for the CPU to foresee the stores."""
+    for i in range(TILE_ROWS):
+        for j in range(0, width(like), width(like) // TILE_COLUMNS):
+            prefetch(out, (row + i) * out.shape[1] + column + j)
 
 
 @inlined

@@ -10,9 +10,17 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from fastnets.models.inputs import as_matrix, as_numeric, refuse_hidden_values, refuse_non_finite
+from fastnets.models.inputs import (
+    as_matrix,
+    as_numeric,
+    column_names,
+    refuse_hidden_values,
+    refuse_non_finite,
+)
 from fastnets.models.state import Stateful
 from fastnets.runtime import Array
+
+_FEW_ROWS = 100
 
 
 class Estimator(Stateful, BaseEstimator):
@@ -27,21 +35,31 @@ class Estimator(Stateful, BaseEstimator):
         """Stores the ``locals()`` of a long ``__init__`` under their own names."""
         self.__dict__.update({name: arguments[name] for name in arguments if name != "self"})
 
-    def _start_fit(self, X: ArrayLike) -> Array:
+    def _start_fit(self, X: Any) -> Array:
         """Forgets any earlier fit, and learns the features' number and names."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
+        if _is_plain(X):
+            self.n_features_in_ = X.shape[1]
+            return X
         return self._validate(X, reset=True)
 
     def _check_X(self, X: Any) -> Array:
         self._check_fitted()
-        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size > 0
-        if is_plain and X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self):
-            return X  # scikit-learn's check costs more than predicting a row.
+        names = vars(self).get("feature_names_in_")
+        if names is None and _is_plain(X) and X.shape[1] == self.n_features_in_:
+            return X
+        if names is not None and column_names(X) == names.tolist():
+            values = _floats_of_frame(X)
+            if values is not None and values.shape[1] == len(names):
+                return values
         return self._validate(X, reset=False)
 
     def _validate(self, X: ArrayLike, reset: bool) -> Array:
         refuse_hidden_values(X, "X")
+        if (values := _floats_of_frame(X)) is not None:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return values
         return as_matrix(validate_data(self, X, reset=reset, ensure_all_finite=False), "X")
 
     def _check_fitted(self) -> None:
@@ -50,6 +68,22 @@ class Estimator(Stateful, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)
+
+
+def _is_plain(X: Any) -> bool:
+    """Whether scikit-learn's check, which costs more than a small job, would return X as it is."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiu" and X.size > 0
+
+
+def _floats_of_frame(X: Any) -> Array | None:
+    """The values of a data frame, if they make a plain table of floats."""
+    if not (hasattr(X, "to_numpy") and hasattr(X, "columns")):
+        return None
+    # Columns of mixed types would become Python objects, so a long frame shows a row first.
+    if len(X) > _FEW_ROWS and X[:1].to_numpy().dtype.kind != "f":
+        return None
+    values = X.to_numpy()
+    return values if _is_plain(values) and values.dtype.kind == "f" else None
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -99,6 +133,6 @@ def seed_from(random_state: Any) -> int:
     """One integer that determines all of a fit's randomness."""
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
-    if type(random_state) is int and random_state >= 0:
-        return random_state % 2**63  # Seeding a RandomState would cost more than a small fit.
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return int(random_state) % 2**63  # Seeding a RandomState costs more than a small fit.
     return int(check_random_state(random_state).randint(2**31 - 1))

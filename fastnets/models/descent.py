@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -144,7 +144,7 @@ class Descent:
         is_alike = len(before) == len(self._samples) and self.stops_early == (
             self.progress.best is not None
         )
-        return is_alike and np.allclose(self._probe(), before, rtol=1e-4, atol=0)
+        return is_alike and all(map(partial(math.isclose, rel_tol=1e-4), self._probe(), before))
 
     def _is_wild(self, loss: float, limit: float) -> bool:
         """Measures untrained models only as far as it must: on a few rows, then on all."""

@@ -23,6 +23,7 @@ _NO_LABELS, _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0)
 SAMPLE_ROWS = 512
 _PARTS_PER_CHUNK, _NUMBERS_PER_TASK = 3, 2**15
 _ROWS_TO_SKIM = 256
+_NUMBERS_WORTH_A_READER = 2**19
 _CACHED_NUMBERS, _NUMBERS_PER_RUN = 2**22, 512
 
 
@@ -123,7 +124,8 @@ class Examples:
             yield self._kept[0]
             return
         order = self.order._replace(shuffle=1 + (epoch or 0) if shuffle else -1, run=self._run())
-        read_ahead = read_ahead and len(self) > 2 * size and self.augment is None
+        is_long = len(self) > 2 * size and self.X.size > _NUMBERS_WORTH_A_READER
+        read_ahead = read_ahead and is_long and self.augment is None
         buffers = [self._empty_chunk(min(size, len(self))) for _ in range(1 + read_ahead)]
 
         def chunk_at(first: int) -> Chunk:
@@ -235,11 +237,11 @@ def is_native(array: Array) -> bool:
     return is_number and array.dtype.isnative and array.flags.c_contiguous and array.flags.aligned
 
 
-def for_random_access(array: Array) -> Array:
+def for_random_access(array: Array, n_jobs: int | None = 1) -> Array:
     """Rows of a frame are scattered, so it pays to copy one. A file may not fit in memory."""
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     if is_native(array) or isinstance(owner, mmap.mmap):
         return array
-    return contiguous(array, np.uint8 if array.dtype == bool else compute_dtype(array))
+    return contiguous(array, np.uint8 if array.dtype == bool else compute_dtype(array), n_jobs)

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from fastnets.kernels.tables import copy_table
 from fastnets.runtime import Array
 
 BLOCK_BYTES = 2**23
 _FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.
+_MANY_VALUES = 2**16
 
 
 def refuse_hidden_values(values: Any, name: str) -> None:
@@ -56,7 +58,10 @@ def as_matrix(values: ArrayLike, name: str) -> Array:
 
 def column_names(values: Any) -> list[str]:
     """Those of a data frame, and none for anything else."""
-    return [name for name in getattr(values, "columns", ()) if isinstance(name, str)]
+    columns: Any = getattr(values, "columns", ())
+    # Iterating over pandas' index takes a microsecond for each name.
+    names = columns.tolist() if hasattr(columns, "tolist") else columns
+    return [name for name in names if isinstance(name, str)]
 
 
 def refuse_other_columns(columns: list[str], name: str, others: list[str], other: str) -> None:
@@ -71,10 +76,19 @@ def compute_dtype(*arrays: Array | DTypeLike) -> np.dtype[Any]:
     return np.dtype(np.float32 if is_single else np.float64)
 
 
-def contiguous(array: Array, dtype: DTypeLike) -> Array:
+def is_large_table(array: Array) -> bool:
+    """Whether a kernel of ``kernels.tables`` can read the array, and would repay its start."""
+    is_large = array.size >= _MANY_VALUES and array.ndim == 2
+    return is_large and array.dtype in (np.float32, np.float64) and array.flags.aligned
+
+
+def contiguous(array: Array, dtype: DTypeLike, n_jobs: int | None = 1) -> Array:
     """The array as kernels read it, copied only if it must be."""
     if type(array) is np.ndarray and array.dtype == dtype and array.flags.carray:
         return array
+    if is_large_table(array) and not array.flags.c_contiguous:
+        copy_table(array, copy := np.empty(array.shape, dtype), n_jobs)
+        return copy
     with np.errstate(over="ignore"):
         array = np.asarray(array, dtype, order="C")
     return array if array.flags.aligned else array.copy()
@@ -99,6 +113,14 @@ def finite(array: Array, name: str, dtype: DTypeLike, first_row: int = 0) -> Arr
     array = contiguous(array, dtype)
     refuse_non_finite(array, name, first_row)
     return array
+
+
+def finite_copy(array: Array, name: str, dtype: DTypeLike, n_jobs: int | None) -> Array:
+    """Like ``finite``, but shares no memory with the array."""
+    if is_large_table(array) and copy_table(array, copy := np.empty(array.shape, dtype), n_jobs):
+        return copy
+    checked = finite(array, name, dtype)
+    return checked.copy() if np.may_share_memory(checked, array) else checked
 
 
 def row_slices(n_rows: int, row_bytes: int) -> Iterator[slice]:
@@ -133,8 +155,15 @@ def as_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array | No
     return weights
 
 
+def is_auto(setting: Any) -> bool:
+    """A plain comparison would go element by element if the setting is an array."""
+    return isinstance(setting, str) and setting == "auto"
+
+
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
-    if not (isinstance(value, str | int | np.bool_ | None) and value in tuple(choices)):
+    if not (
+        isinstance(value, str | int | np.integer | np.bool_ | None) and value in tuple(choices)
+    ):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 

@@ -8,7 +8,14 @@ import numpy as np
 from fastnets.kernels.interpolation import LocalResults, Sites, interpolate_locally
 from fastnets.kernels.kernel_matrix import Expansion, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
-from fastnets.models.kernel_system import JITTERS, MISFIT_TOLERANCE, KernelSystem, Solution
+from fastnets.models.kernel_system import (
+    JITTERS,
+    MISFIT_TOLERANCE,
+    NEGLIGIBLE_NOISE,
+    NOISE_WEIGHT,
+    KernelSystem,
+    Solution,
+)
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.models.polynomial_tail import PolynomialTail
 from fastnets.runtime import Array
@@ -104,13 +111,13 @@ class LocalInterpolant:
         results = attempt(slice(None), 0.0)
         for jitter in JITTERS:
             rows = np.flatnonzero(
-                results.noises > np.maximum(MISFIT_TOLERANCE, 1e-5 * results.misfits)
+                results.noises > np.maximum(MISFIT_TOLERANCE, NEGLIGIBLE_NOISE * results.misfits)
             )
             if not len(rows):
                 break
             steadier = attempt(rows, jitter)
-            errors = steadier.misfits + 100 * steadier.noises
-            before = np.nan_to_num(results.misfits[rows]) + 100 * results.noises[rows]
+            errors = steadier.misfits + NOISE_WEIGHT * steadier.noises
+            before = np.nan_to_num(results.misfits[rows]) + NOISE_WEIGHT * results.noises[rows]
             _overwrite(results, rows, steadier, errors < before)
         return results
 

@@ -31,7 +31,7 @@ from fastnets.models.interpolants import (
     Problem,
 )
 from fastnets.models.interpolation_tuning import Tuner, without_copies
-from fastnets.models.kernel_system import MISFIT_TOLERANCE, orthonormal_basis, warn_of_misfit
+from fastnets.models.kernel_system import MISFIT_TOLERANCE, truncated_svd, warn_of_misfit
 from fastnets.models.polynomial_tail import PolynomialTail
 from fastnets.models.resources import blas_threads, refuse_oversized
 from fastnets.models.scaling import Scaling
@@ -311,7 +311,7 @@ def _merge_equal_sites(points: Array, targets: Array, smoothing: Array) -> tuple
 
 
 def _check_rank(terms: Array, n_terms: int, n_sites: int) -> None:
-    rank = orthonormal_basis(terms).shape[1]
+    rank = len(truncated_svd(terms)[1])
     if rank < n_terms == n_sites:
         raise np.linalg.LinAlgError(
             f"The matrix of monomials does not have full column rank ({rank} of {n_terms}), and "

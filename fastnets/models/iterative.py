@@ -1,6 +1,7 @@
 """What the models that learn by gradient steps share, from ``fit`` to their learning curves."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -103,7 +104,7 @@ class Iterative(Estimator):
         raise NotImplementedError
 
     def _default_batch_size(self, n_rows: int) -> int:
-        return int(np.clip(n_rows // 512 * 16, 16, 128))
+        return min(max(n_rows // 512 * 16, 16), 128)
 
     def _rate(self, examples: Examples, batch_size: int) -> float:
         if self._rate_is_automatic():
@@ -123,7 +124,7 @@ class Iterative(Estimator):
         """Checks and encodes targets. The first ones after ``_start_fit`` define the outputs."""
         y = as_targets(y, n_rows, name)
         shape = self.__dict__.setdefault("_target_shape_", y.shape[1:])
-        if np.prod(shape) != np.prod(y.shape[1:]):
+        if math.prod(shape) != math.prod(y.shape[1:]):
             raise ValueError(f"{name} has rows of shape {y.shape[1:]}, but the model's is {shape}.")
         return Targets(for_random_access(y.reshape(n_rows, -1)))
 
@@ -165,7 +166,7 @@ class Iterative(Estimator):
         )
 
     def _survey(self, X: Array, y: Any, sample_weight: ArrayLike | None) -> Survey:
-        X = for_random_access(X)
+        X = for_random_access(X, self.n_jobs)
         targets = self._targets_for(X, y, "y")
         weights = self._weights(sample_weight, targets, len(X))
         moments = moments_of(X, targets, weights, self.n_jobs)

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.gaussian_grid import FEWEST_PAIRS, MOST_FEATURES, GaussianGrid
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
+from fastnets.kernels.kernel_rows import MOST_ROWS, fill_kernel_rows
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
+from fastnets.kernels.tables import largest_size
 from fastnets.models.inputs import (
     as_matrix,
     as_numeric,
@@ -20,6 +22,7 @@ from fastnets.models.inputs import (
     compute_dtype,
     contiguous,
     finite,
+    is_large_table,
     refuse_non_finite,
     refuse_other_columns,
     row_slices,
@@ -154,8 +157,11 @@ def _check_out(out: Any, pairs: "_Pairs") -> None:
         raise ValueError("out overlaps X or Y, which would be overwritten.")
 
 
-def _largest_size(points: Array, name: str) -> float:
-    largest = max(-float(points.min()), float(points.max()))
+def _largest_size(points: Array, name: str, n_jobs: int | None) -> float:
+    if is_large_table(points) and points.flags.forc:
+        largest = largest_size(points.ravel("K"), n_jobs)
+    else:
+        largest = max(-float(points.min()), float(points.max()))
     if not math.isfinite(largest):
         refuse_non_finite(points, name)
     return largest
@@ -175,7 +181,7 @@ class _Pairs(Stateful):
         if X.shape[1] != Y.shape[1]:
             raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
         self.shape, self.dtype = (len(X), len(Y)), compute_dtype(X, Y)
-        largest = max(_largest_size(X, "X"), 0 if Y is X else _largest_size(Y, "Y"))
+        largest = max(_largest_size(X, "X", n_jobs), 0 if Y is X else _largest_size(Y, "Y", n_jobs))
         self._choose_coordinates(sigma, as_norm(norm, X.shape[1]))
         if self.coordinates:
             largest = max(float(abs(block).max()) for Z in (X, Y) for _, block in self._blocks(Z))
@@ -196,9 +202,8 @@ class _Pairs(Stateful):
                 f"sigma must be a number, or one for each of the {n_features} features, "
                 f"but has shape {widths.shape}."
             )
-        least, most = (
-            check_real(x.item(), "sigma", "(0, inf)") for x in (widths.min(), widths.max())
-        )
+        each = [check_real(width, "sigma", "(0, inf)") for width in widths.ravel().tolist()]
+        least, most = min(each), max(each)
         self.sigma, self.coordinates, self._factor = most, None, 1.0
         if least == most and matrix is None and max(most, 1 / most) < _SAFE_IN_FLOAT64:
             return
@@ -212,7 +217,7 @@ class _Pairs(Stateful):
 
     def _placed(self, points: Array, precision: Any) -> Array:
         placed = self.coordinates.of(points, self.n_jobs) if self.coordinates else points
-        return contiguous(placed, precision)
+        return contiguous(placed, precision, self.n_jobs)
 
     def _blocks(
         self, points: Array, precision: Any = np.float64, n_results: int = 0
@@ -229,10 +234,16 @@ class _Pairs(Stateful):
 
     def fill(self, out: Array) -> None:
         X, Y, precision = self.X, self.Y, np.promote_types(self._precision, out.dtype)
+        is_final = self._factor == 1 and not self._may_overflow
+        if min(self.shape) <= MOST_ROWS and is_final and not self.coordinates:
+            few, many, table = (X, Y, out) if len(X) <= len(Y) else (Y, X, out.T)
+            if many.dtype in (np.float32, np.float64) and many.flags.aligned and out.flags.aligned:
+                job = self.radial.value, self.sigma, contiguous(few, precision), many, table
+                return fill_kernel_rows(*job, self.n_jobs)
         if 4 * len(X) < min(X.shape[1], len(Y) / 100):  # Packing Y would cost more than the table.
             X, Y, out = Y, X, out.T
         centers = self._centers(Y, precision)
-        is_direct = out.flags.carray and self._factor == 1 and not self._may_overflow
+        is_direct = out.flags.carray and is_final
         for rows, block in self._blocks(X, precision, 0 if is_direct else len(Y)):
             values = out[rows] if is_direct else np.empty(out[rows].shape, precision)
             fill_kernel_matrix(block, centers, values, self.n_jobs)

@@ -14,11 +14,11 @@ from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import LinAlgWarning, eigh, get_blas_funcs, get_lapack_funcs, lapack, svd
+from scipy.linalg import LinAlgWarning, eigh, get_blas_funcs, get_lapack_funcs, lapack
 
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
-from fastnets.models.ridge_path import RidgePath
+from fastnets.models.ridge_path import RidgePath, alphas_for
 from fastnets.runtime import Array
 
 Solver = Callable[[Array], Array]
@@ -27,6 +27,10 @@ MISFIT_TOLERANCE = 1e-6
 """How far a solution may miss its equations, as a share of the largest target."""
 JITTERS = tuple(10.0**power for power in range(-15, -4, 2))
 """Extra smoothing for an ill-conditioned system, as shares of the matrix's entries."""
+NOISE_WEIGHT = 100
+"""How much worse rounding noise around the sites is than a misfit at them."""
+NEGLIGIBLE_NOISE = 1e-5
+"""Noise under this share of the misfit is no reason for more jitter."""
 RANK_TOLERANCE = 1e-10
 _FEWEST_ROWS_FOR_FLOAT32, _WORST_CONDITION_FOR_FLOAT32 = 2500, 1e6
 _BULK = 0.9  # The share of the points that are no strays.
@@ -105,9 +109,9 @@ class KernelSystem:
             weights, coefficients, misfit = found
             # Huge weights can match the sites and still leave rounding noise all around them.
             noise = _EPSILON * size * float(np.linalg.norm(weights, axis=0).max())
-            if (error := misfit + 100 * noise) < least_error:
+            if (error := misfit + NOISE_WEIGHT * noise) < least_error:
                 best, least_error = Solution(weights, coefficients, max(misfit, noise)), error
-            if best and (best.misfit <= MISFIT_TOLERANCE or 1e5 * noise < misfit):
+            if best and (best.misfit <= MISFIT_TOLERANCE or noise < NEGLIGIBLE_NOISE * misfit):
                 break
         if best is None:
             raise np.linalg.LinAlgError("The kernel matrix is singular, even with some smoothing.")
@@ -117,8 +121,8 @@ class KernelSystem:
 
     def factorize(self, dtype: DTypeLike = np.float64) -> Solver:
         """A function from d to w."""
-        scales = self._balance()
-        matrix, basis = self._projected(scales, dtype=dtype)
+        scales, basis = self._balance, self._balanced_terms[0]
+        matrix = self._projected(scales, basis, self.entry_size + self.smoothing.min(), dtype)
         potrf, potrs = get_lapack_funcs(("potrf", "potrs"), dtype=dtype)
         if self.is_definite:
             factor, status = potrf(matrix, lower=1, clean=0, overwrite_a=1)
@@ -140,14 +144,13 @@ class KernelSystem:
         """The path over further smoothing, and its U. ``roots`` are those of the rows' weights."""
         # P's own directions get an eigenvalue below all others, and so are easily dropped.
         lowest = -(self.entry_size * 4 * (roots**2).sum() + self.smoothing.max())
-        matrix, basis = self._projected(roots, lowest)
+        basis = truncated_svd(roots * self.terms)[0]
+        matrix = self._projected(roots, basis, lowest)
         values, vectors = eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
         values, vectors = values[basis.shape[1] :], vectors[:, basis.shape[1] :]
         # Some kernels have negative eigenvalues, which no alpha may cancel exactly.
-        path = RidgePath.of(
-            np.maximum(values, -1.3 * values), vectors.T @ (roots * targets), smallest
-        )
-        return replace(path, eigenvalues=values), vectors
+        alphas = alphas_for(np.maximum(values, -1.3 * values).max(initial=0.0), smallest)
+        return RidgePath(values, vectors.T @ (roots * targets), alphas), vectors
 
     def steady_part(self, path: RidgePath, roots: Array) -> RidgePath:
         """Without the alphas whose weights are so large that rounding would show in the fit."""
@@ -193,8 +196,9 @@ class KernelSystem:
         self, solve: Solver, targets: Array, goal: float, most_steps: int
     ) -> tuple[Array, Array, float]:
         """w, c and their misfit. Solves again for what is missed, while that helps."""
-        scales, weights, residuals = self._balance(), np.zeros_like(targets), targets
-        fit_terms, misfit = np.linalg.pinv(scales * self.terms, RANK_TOLERANCE) * scales.T, np.inf
+        weights, residuals, misfit = np.zeros_like(targets), targets, np.inf
+        basis, sizes, rotation = self._balanced_terms
+        fit_terms = (rotation.T / sizes) @ (basis * self._balance).T
         for _ in range(most_steps):
             weights += solve(residuals)
             rest = targets - self.multiply(weights)
@@ -204,36 +208,40 @@ class KernelSystem:
                 break
         return weights, coefficients, misfit
 
+    @cached_property
+    def _balanced_terms(self) -> tuple[Array, Array, Array]:
+        return truncated_svd(self._balance * self.terms)
+
+    @cached_property
     def _balance(self) -> Array:
         """Row scales that keep one point's heavy smoothing from drowning the other points."""
         diagonal = self.entry_size + self.smoothing[:, None]
         return np.sqrt(diagonal.min() / diagonal)
 
     def _projected(
-        self, scales: Array, eigenvalue: float | None = None, dtype: DTypeLike = np.float64
-    ) -> tuple[Array, Array]:
-        """The lower triangle of ΠAΠ + eigenvalue · QQᵀ, and Q, which spans P. Π is I − QQᵀ."""
+        self, scales: Array, basis: Array, eigenvalue: float, dtype: DTypeLike = np.float64
+    ) -> Array:
+        """The lower triangle of ΠAΠ + eigenvalue · QQᵀ, where Q is ``basis`` and Π is I − QQᵀ."""
         matrix = self.cross_matrix(self.points, dtype).T  # LAPACK works in place on this order.
         if dtype == np.float32:  # Products of tiny entries would be denormal, and very slow.
             matrix += 1e-10 * self.entry_size
-        matrix[np.diag_indices_from(matrix)] += self.smoothing
+        matrix.T.reshape(-1)[:: len(matrix) + 1] += self.smoothing
         if (scales != 1).any():
             matrix *= scales
             matrix *= scales.T
-        basis = orthonormal_basis(scales * self.terms)
         if basis.size:
-            if eigenvalue is None:
-                eigenvalue = self.entry_size + self.smoothing.min()
             gemm, syr2k = get_blas_funcs(("gemm", "syr2k"), dtype=dtype)
             image = gemm(1.0, matrix, basis)
             image -= basis @ (basis.T @ image + eigenvalue * np.eye(basis.shape[1])) / 2
             matrix = syr2k(-1.0, basis, image, 1.0, matrix, lower=1, overwrite_c=1)
-        return matrix, basis
+        return matrix
 
 
-def orthonormal_basis(columns: Array) -> Array:
-    vectors, sizes, _ = svd(columns, full_matrices=False, check_finite=False)
-    return vectors[:, sizes > RANK_TOLERANCE * sizes.max(initial=0)]
+def truncated_svd(columns: Array) -> tuple[Array, Array, Array]:
+    """U, the singular values and Vᵀ, for the directions that are more than rounding."""
+    left, sizes, right = np.linalg.svd(columns, full_matrices=False)
+    rank = np.count_nonzero(sizes > RANK_TOLERANCE * sizes[:1])
+    return left[:, :rank], sizes[:rank], right[:rank]
 
 
 def _reject(basis: Array, columns: Array) -> Array:

@@ -36,7 +36,7 @@ class Coordinates:
 
     def of(self, X: Array, n_jobs: int | None) -> Array:
         with np.errstate(over="ignore"):
-            points = self.scaling.apply(X, np.float64)
+            points = self.scaling.apply(X, np.float64, n_jobs)
         points = points if self.matrix is None else map_rows(points, self.matrix, n_jobs)
         if not np.isfinite(points).all():
             raise ValueError("The points overflow float64 once they are scaled. Rescale the data.")

@@ -7,7 +7,7 @@ singular values are then s. Every error here is a sum over rows and targets.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -25,21 +25,19 @@ def check_alpha(alpha: Any) -> str | float:
     return check_real(alpha, "alpha")
 
 
+def alphas_for(largest_eigenvalue: float, smallest: float) -> Array:
+    """Candidates, from ``smallest`` to 100 times the largest eigenvalue."""
+    count = round(_ALPHAS_PER_DECADE * np.log10(100 / smallest)) + 1
+    return (largest_eigenvalue or 1.0) * np.geomspace(smallest, 100, count)
+
+
 @dataclass(frozen=True)
 class RidgePath:
     eigenvalues: Array
-    """s. ``of`` takes any below zero for rounding errors."""
+    """s."""
     projections: Array
     """Uᵀy, with a column for each target."""
     alphas: Array
-
-    @classmethod
-    def of(cls, eigenvalues: Array, projections: Array, smallest: float = 1e-12) -> Self:
-        """With alphas from ``smallest`` to 100 times the largest eigenvalue."""
-        largest = eigenvalues.max(initial=0.0) or 1.0
-        count = round(_ALPHAS_PER_DECADE * np.log10(100 / smallest)) + 1
-        alphas = largest * np.geomspace(smallest, 100, count)
-        return cls(np.maximum(eigenvalues, 0), projections, alphas)
 
     @property
     def _unfitted(self) -> Array:

@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnets.kernels.scaling import chunk_moments
-from fastnets.models.inputs import compute_dtype, contiguous, refuse_non_finite, row_slices
+from fastnets.kernels.tables import copy_table
+from fastnets.models.inputs import (
+    compute_dtype,
+    contiguous,
+    is_large_table,
+    refuse_non_finite,
+    row_slices,
+)
 from fastnets.runtime import Array
 
 _MOST_WEIGHT = 1e300  # Leaves room for weighted sums of squares.
@@ -29,7 +36,7 @@ class Moments:
                 raise ValueError(f"sample_weight sums to over {_MOST_WEIGHT}. Scale it down.")
         parts = []
         for rows in row_slices(len(X), 2 * X.shape[1] + 8):
-            block = contiguous(X[rows], compute_dtype(X))
+            block = contiguous(X[rows], compute_dtype(X), n_jobs)
             shares = np.ones(len(block)) if weights is None else weights[rows]
             if not shares.all():  # Rows without weight may hold placeholders of any size.
                 refuse_non_finite(block, name, rows.start)
@@ -81,7 +88,10 @@ class Scaling:
         quiet = np.where(moments.deviation > 0, np.maximum(abs(moments.mean), 1), 1.0)
         return cls(moments.mean, np.where(moments.varies, moments.deviation, quiet))
 
-    def apply(self, raw: Array, dtype: DTypeLike) -> Array:
+    def apply(self, raw: Array, dtype: DTypeLike, n_jobs: int | None = 1) -> Array:
+        if is_large_table(raw) and raw.shape[1:] == self.shift.shape == self.scale.shape:
+            copy_table(raw, out := np.empty(raw.shape, dtype), n_jobs, (self.shift, self.scale))
+            return out
         standard = np.subtract(raw, self.shift, order="C")
         standard /= self.scale
         return contiguous(standard, dtype)

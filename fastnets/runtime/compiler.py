@@ -38,13 +38,13 @@ class compiled(Routine):
     def specialize(self, *arguments: Any) -> Callable[..., Any]:
         """The machine code for arguments like these. It checks nothing, so it is quick to call."""
         key = _fingerprint(arguments)
-        if key not in self._entry_points:
+        if (result := self._entry_points.get(key)) is None:
             argument_types = tuple(map(_numba_type, arguments))
             result = compile_cached(
                 self.function, argument_types, nogil=True, pipeline_class=KernelCompiler, **OPTIONS
             )
-            self._entry_points.setdefault(key, result)
-        return self._entry_points[key].entry_point
+            result = self._entry_points.setdefault(key, result)
+        return result.entry_point
 
     def subroutine(self, *argument_types: Any) -> Any:
         """The compile result that other compiled code links to."""
@@ -73,13 +73,20 @@ class inlined(compiled):
     always_inline = True
 
 
-def _fingerprint(value: Any) -> Any:
+def _fingerprint(values: tuple[Any, ...]) -> Hashable:
     """Tells apart the values that ``_numba_type`` does, in a fraction of its time."""
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim, value.flags.c_contiguous
-    if isinstance(value, tuple):
-        return type(value), *map(_fingerprint, value)
-    return value if isinstance(value, Routine) else type(value)
+    marks: list[Any] = [type(values)]
+    for value in values:
+        kind = type(value)
+        if kind is int or kind is float:
+            marks.append(kind)
+        elif isinstance(value, np.ndarray):
+            marks += value.ndim, value.dtype, value.flags.c_contiguous
+        elif isinstance(value, tuple):
+            marks.append(_fingerprint(value))
+        else:
+            marks.append(value if isinstance(value, Routine) else kind)
+    return tuple(marks)
 
 
 def _numba_type(value: Any) -> Any:

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnets.kernels.mlp.layout import POISSON, Objective
+from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, Objective
 from fastnets.kernels.mlp.predict import Predictor, differentiate_rows, predict_rows
+from fastnets.kernels.mlp.predict_linear import MOST_OUTPUTS, predict_linear_rows
 from fastnets.models.examples import is_native, padded
 from fastnets.models.inputs import compute_dtype, contiguous, refuse_non_finite, row_slices
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
@@ -32,7 +33,7 @@ class Network(Stateful):
         vars(self).update(state)
 
     def predict(self, X: Array, n_jobs: int | None) -> Array:
-        return self._apply(predict_rows, X, (self.architecture.n_outputs,), n_jobs)
+        return self._apply(self._prediction, X, (self.architecture.n_outputs,), n_jobs)
 
     def gradient(self, X: Array, n_jobs: int | None) -> Array:
         """Shape (rows, outputs, inputs), before any softmax, logistic or exponential link."""
@@ -90,6 +91,12 @@ class Network(Stateful):
         return a.split(flat)
 
     @cached_property
+    def _prediction(self) -> compiled:
+        a = self.architecture
+        is_linear = a.activations == ("identity",) and a.loss in (HUBER, ABSOLUTE)
+        return predict_linear_rows if is_linear and a.n_outputs <= MOST_OUTPUTS else predict_rows
+
+    @cached_property
     def _packed(self) -> dict[Any, "_Packed"]:
         """By task, and by the kind of X."""
         return {}
@@ -105,7 +112,8 @@ class Network(Stateful):
         else:
             blocks = row_slices(len(X), X.shape[1] * out.itemsize)
             is_finite = all(
-                packed.run(contiguous(X[rows], out.dtype), out[rows], n_jobs) for rows in blocks
+                packed.run(contiguous(X[rows], out.dtype, n_jobs), out[rows], n_jobs)
+                for rows in blocks
             )
         if not is_finite:
             refuse_non_finite(X, "X")

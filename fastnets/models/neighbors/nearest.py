@@ -15,6 +15,7 @@ from fastnets.models.inputs import (
     compute_dtype,
     finite,
     finite_blocks,
+    finite_copy,
 )
 from fastnets.models.neighbors.search import ALGORITHMS, SearchIndex, empty_result, joined
 from fastnets.models.neighbors.space import SearchSpace
@@ -38,8 +39,7 @@ class NeighborsEstimator(Estimator):
         check_integer(self.n_neighbors, "n_neighbors")
         check_choice(self.algorithm, "algorithm", ALGORITHMS)
         thread_count(self.n_jobs)
-        points = finite(X, "X", compute_dtype(X))
-        self.points_ = points.copy() if np.may_share_memory(points, X) else points
+        self.points_ = points = finite_copy(X, "X", compute_dtype(X), self.n_jobs)
         self.n_samples_fit_ = len(points)
         self.space_ = SearchSpace.of(self.metric, self.norm, points)
         self._index(points.dtype)

@@ -38,6 +38,7 @@ _ALWAYS_TREE_FEATURES = 4
 _USUALLY_TREE_FEATURES = 8
 _TRIAL_POINTS = 4096
 _TRIAL_QUERIES = 32
+_TRIAL_PAIRS = 2**15
 _TRIAL_K = 8
 _CONTRAST_POINTS = 512
 _TRIAL_CYCLES = 2e7
@@ -118,7 +119,7 @@ class SearchIndex:
     ) -> tuple[Array, Array, Array]:
         """Offsets, distances and indices, in CSR form, of the points up to the radius."""
         k, job = _FIRST_GUESS, _RadiusJob(radius, by_distance, 1, n_jobs)
-        if len(queries) > _TRIAL_QUERIES:
+        if len(queries) > _TRIAL_QUERIES and len(queries) * len(self._points) > _TRIAL_PAIRS:
             trials = _sample(queries, min(len(queries) // 64 + 2, _TRIAL_QUERIES))
             trial = _RadiusJob(radius, False, len(queries) // len(trials), n_jobs)
             counts = self._within(trials, k, trial)[0]

@@ -71,6 +71,8 @@ class HasHiddenLayer(Estimator):
         check_choice(self.standardize, "standardize", ("auto", True, False))
         if isinstance(self.centers, str):
             check_choice(self.centers, "centers, if not an array,", ("kmeans", "random"))
+        else:
+            as_matrix(self.centers, "centers")
         if isinstance(self.sigma, str):
             check_choice(self.sigma, "sigma, if not a number,", ("auto", "dmax"))
         else:
@@ -183,7 +185,7 @@ class HasHiddenLayer(Estimator):
         out = np.empty((len(X), *shape), dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             for rows in row_slices(len(X), 8 * (X.shape[1] + math.prod(shape) + spare)):
-                block = self._input_scaling_.apply(X[rows], dtype)
+                block = self._input_scaling_.apply(X[rows], dtype, self.n_jobs)
                 if not np.isfinite(block).all():
                     refuse_non_finite(X[rows], "X", rows.start)
                 out[rows] = compute(network, block)
