@@ -4,12 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastnets.models.descent import DivergenceError as DivergenceError
-    from fastnets.models.interpolation import RBFInterpolator as RBFInterpolator
+    from fastnets.models.interpolation.interpolator import RBFInterpolator as RBFInterpolator
     from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
     from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
     from fastnets.models.kernel_matrix import kernel_operator as kernel_operator
-    from fastnets.models.linear import LinearRegressor as LinearRegressor
+    from fastnets.models.linear.regressor import LinearRegressor as LinearRegressor
     from fastnets.models.local.lowess import lowess as lowess
     from fastnets.models.local.regressor import (
         LocallyWeightedRegressor as LocallyWeightedRegressor,
@@ -27,43 +26,46 @@ if TYPE_CHECKING:
     from fastnets.models.rbf.features import RBFFeatures as RBFFeatures
     from fastnets.models.rbf.network import RBFNetworkClassifier as RBFNetworkClassifier
     from fastnets.models.rbf.network import RBFNetworkRegressor as RBFNetworkRegressor
-    from fastnets.models.regularization import RegularizationNetwork as RegularizationNetwork
+    from fastnets.models.regularization.network import (
+        RegularizationNetwork as RegularizationNetwork,
+    )
     from fastnets.models.separability import separability_probability as separability_probability
     from fastnets.models.thermometer import ThermometerEncoder as ThermometerEncoder
-    from fastnets.storage import ModelFileError as ModelFileError
-    from fastnets.storage import load as load
-    from fastnets.storage import save as save
+    from fastnets.models.training.descent import DivergenceError as DivergenceError
+    from fastnets.storage.files import ModelFileError as ModelFileError
+    from fastnets.storage.files import load as load
+    from fastnets.storage.files import save as save
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the functions never wait for scikit-learn.
 _HOMES = {
     "Autoencoder": "models.mlp.autoencoder",
-    "DivergenceError": "models.descent",
+    "DivergenceError": "models.training.descent",
     "KNeighborsClassifier": "models.neighbors.averages",
     "KNeighborsRegressor": "models.neighbors.averages",
-    "LinearRegressor": "models.linear",
+    "LinearRegressor": "models.linear.regressor",
     "LocallyWeightedRegressor": "models.local.regressor",
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
-    "ModelFileError": "storage",
+    "ModelFileError": "storage.files",
     "NearestNeighbors": "models.neighbors.nearest",
     "RBFFeatures": "models.rbf.features",
-    "RBFInterpolator": "models.interpolation",
+    "RBFInterpolator": "models.interpolation.interpolator",
     "RBFNetworkClassifier": "models.rbf.network",
     "RBFNetworkRegressor": "models.rbf.network",
     "RandomRotation": "models.mlp.augmentation",
     "RandomShift": "models.mlp.augmentation",
-    "RegularizationNetwork": "models.regularization",
+    "RegularizationNetwork": "models.regularization.network",
     "ThermometerEncoder": "models.thermometer",
     "grow": "models.mlp.resizing",
     "kernel_matrix": "models.kernel_matrix",
     "kernel_matvec": "models.kernel_matrix",
     "kernel_operator": "models.kernel_matrix",
-    "load": "storage",
+    "load": "storage.files",
     "lowess": "models.local.lowess",
     "prune": "models.mlp.resizing",
-    "save": "storage",
+    "save": "storage.files",
     "separability_probability": "models.separability",
 }
 _SUBMODULES = ("dask", "plot", "reference")

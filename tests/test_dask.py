@@ -17,9 +17,9 @@ from stored_models import FOLDER, QUERIES, RECIPES
 import fastnets as fn
 from fastnets.dask import fit, kernel_matvec, kneighbors, predict
 from fastnets.dask.blocks import Block, Blocks
-from fastnets.models.examples import Targets
 from fastnets.models.resources import blas_threads
-from fastnets.storage import VERSION
+from fastnets.models.training.examples import Targets
+from fastnets.storage.files import VERSION
 
 _rng = np.random.default_rng(0)
 X = _rng.normal(size=(900, 3)) * [1, 10, 0.1] + [0, 1e3, 0]

@@ -12,7 +12,10 @@ import fastnets
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-PUBLIC = [*fastnets.__all__, *(f"plot.{name}" for name in fastnets.plot.__all__)]
+PUBLIC = [
+    *fastnets.__all__,
+    *(f"{part}.{name}" for part in ("plot", "dask") for name in getattr(fastnets, part).__all__),
+]
 
 
 def read(page):

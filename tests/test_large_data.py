@@ -9,8 +9,8 @@ from sklearn.base import clone, is_classifier
 from stored_models import FOLDER, RECIPES
 
 import fastnets as fn
-from fastnets.models import inputs
-from fastnets.storage import VERSION
+from fastnets.models import arrays
+from fastnets.storage.files import VERSION
 
 EPOCH = {"max_iter": 1, "tol": None, "early_stopping": True, "random_state": 0}
 RBF = {"n_centers": 8, "sigma": 4.0}
@@ -39,7 +39,7 @@ def mapped(path, shape, dtype="f8", is_fortran=False):
     """A read-only map of random numbers, written in blocks."""
     rng = np.random.default_rng(0)
     X = np.lib.format.open_memmap(path, "w+", dtype, shape, is_fortran)
-    for rows in inputs.row_slices(len(X), 8 * shape[1]):
+    for rows in arrays.row_slices(len(X), 8 * shape[1]):
         X[rows] = rng.integers(0, 4, X[rows].shape, np.uint8)
     X.flush()
     return np.load(path, mmap_mode="r")
@@ -55,7 +55,7 @@ def with_peak(work):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(inputs, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", 2**16)
 
 
 @pytest.fixture(scope="module", params=LAYOUTS, ids=str)
@@ -69,7 +69,7 @@ def table(request, tmp_path_factory):
 def test_fits_stream(name, table, small_blocks):
     model, y = STREAMING_FITS[name], table[:, :2].sum(axis=1, dtype=np.float64)
     y = y.astype(int) if is_classifier(model) else y
-    expected = clone(model).fit(np.array(table, inputs.compute_dtype(table), order="C"), y)
+    expected = clone(model).fit(np.array(table, arrays.compute_dtype(table), order="C"), y)
     found, peak = with_peak(lambda: clone(model).fit(table, y))
     assert peak < 0.45 * 8 * table.size
     apply = "transform" if name == "autoencoder" else "predict"
@@ -83,7 +83,7 @@ def test_predictions_stream(name, layout, tmp_path, small_blocks):
     X = mapped(tmp_path / "X.npy", (60_000, 3), *layout)
     for method in ("predict", "predict_proba", "transform", "kneighbors", "__call__"):
         if apply := getattr(model, method, None):
-            expected = np.asarray(apply(np.array(X[-5000:], inputs.compute_dtype(X))))
+            expected = np.asarray(apply(np.array(X[-5000:], arrays.compute_dtype(X))))
             found, peak = with_peak(lambda: apply(X))
             found = np.asarray(found)
             assert peak - found.nbytes < 0.9 * 8 * X.size, method

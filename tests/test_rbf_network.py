@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnets import RBFFeatures, RBFNetworkClassifier, RBFNetworkRegressor
-from fastnets.models.descent import DivergenceError
+from fastnets.models.training.descent import DivergenceError
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

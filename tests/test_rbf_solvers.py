@@ -13,7 +13,7 @@ from fastnets import RBFFeatures, RBFNetworkRegressor
 from fastnets.kernels.examples import Chunk
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.solvers import LinearProblem
-from fastnets.models.rbf.statistics import cut
+from fastnets.models.training.chunks import cut
 from fastnets.reference.rbf_network import Network
 
 LINEAR = ["direct", "svd", "cg"]
@@ -65,7 +65,7 @@ def test_svd_is_the_pseudo_inverse_even_of_a_wide_singular_matrix(data):
 @pytest.mark.parametrize("alpha", [0.1, "loo", "gcv", "validation"])
 def test_statistics_of_blocks_merge(data, uses_svd, alpha):
     rows = Chunk(*data, 0, 90)
-    layer = HiddenLayer.round("gaussian", "spherical", rows.X[:12], 1.5)
+    layer = HiddenLayer.round("gaussian", "spherical", rows.X[:12]).widened(1.5)
     problem = LinearProblem(layer, alpha, True, rows, None, uses_svd=uses_svd)
     merged = problem.merge([problem.statistics([block]) for block in cut(rows, 7)])
     whole = problem.statistics([rows])

@@ -9,11 +9,17 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stored_models import FOLDER, LABELS, RECIPES, STEPS, X, Y, answers
+from sklearn.base import clone
+from stored_models import FOLDER, LABELS, NORM, RECIPES, STEPS, X, Y, answers
 
 import fastnets as fn
-from fastnets import storage
-from fastnets.models.encoding import MODELS, Encoder
+from fastnets.kernels.distances import METRICS
+from fastnets.kernels.mlp.activations import ACTIVATIONS
+from fastnets.kernels.rbf.shapes import SHAPES
+from fastnets.models.local.regressor import KERNELS as WEIGHT_KERNELS
+from fastnets.models.mlp.regressor import _LOSSES
+from fastnets.storage import files as storage
+from fastnets.storage.encoding import MODELS, Encoder
 
 CURRENT = FOLDER / f"v{storage.VERSION}"
 FILES = sorted(set(FOLDER.glob("v*/*.npz")) - set(FOLDER.glob("v*/expected.npz")))
@@ -52,6 +58,55 @@ def test_every_model_has_a_name_and_a_stored_file():
     public = [getattr(fn, name) for name in fn.__all__]
     assert {*MODELS.values()} == {each for each in public if hasattr(each, "_forget_derived")}
     assert {type(fn.load(CURRENT / f"{name}.npz")) for name in RECIPES} == {*MODELS.values()}
+
+
+SETTINGS = {
+    "linear": {"solver": ["adam"], "alpha": [0.5], "fit_intercept": [False]},
+    "mlp_regressor": {
+        "loss": list(_LOSSES),
+        "activation": [*ACTIVATIONS, ["relu", "tanh"]],
+        "output_activation": ["logistic"],
+        "solver": ["sgd", "lbfgs"],
+        "hidden_layer_sizes": [(), 4],
+        "skip_connections": [True],
+        "n_shards": [2],
+    },
+    "mlp_classifier": {"loss": ["squared_error"], "class_weight": ["balanced", {"low": 2}]},
+    "autoencoder": {"hidden_layer_sizes": [()]},
+    "neighbors_regressor": {"metric": [*METRICS, "cosine", "l1"], "weights": ["distance"]},
+    "local": {
+        "kernel": list(WEIGHT_KERNELS),
+        "degree": [0, 2],
+        "span": [None, 2.0],
+        "bandwidth": [2.0],
+        "solver": ["gradient"],
+    },
+    "regularization": {
+        "kernel": ["thin_plate_spline"],
+        "alpha": [0.1, "gcv", "validation"],
+        "solver": ["cg"],
+        "norm": [NORM],
+        "fit_intercept": [False],
+    },
+    "rbf_regressor": {
+        "solver": ["direct", "svd", "cg", "sgd", "hybrid"],
+        "covariance": list(SHAPES),
+        "centers": ["random", X[:6]],
+        "fit_intercept": [False],
+    },
+    "rbf_features": {"covariance": list(SHAPES), "sigma": ["dmax"]},
+    "thermometer": {"value_range": [(-1, 1)]},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_every_setting_can_be_stored(name, path):
+    model, y = RECIPES[name](), LABELS if "classifier" in name else abs(Y)
+    unscaled = {"standardize": [False]} if hasattr(model, "standardize") else {}
+    for parameter, values in (SETTINGS[name] | unscaled).items():
+        for value in values:
+            varied = clone(model).set_params(**{parameter: value}).fit(X, y)
+            np.testing.assert_array_equal(answers(reloaded(varied, path)), answers(varied))
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -11,7 +11,7 @@ from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
 from fastnets.dask.arrays import task
-from fastnets.models.examples import Targets
+from fastnets.models.training.examples import Targets
 from fastnets.runtime import Array
 
 # Each block is dealt out to at most this many, so that the tasks grow only as the blocks do.

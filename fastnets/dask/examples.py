@@ -12,8 +12,8 @@ from dask.delayed import Delayed
 from fastnets.dask.arrays import compute, merged, task
 from fastnets.dask.blocks import Block, Blocks
 from fastnets.kernels.examples import Chunk, Order, list_rows
-from fastnets.models.examples import SAMPLE_ROWS, Examples, T
 from fastnets.models.resources import refuse_oversized
+from fastnets.models.training.examples import SAMPLE_ROWS, Examples, T
 from fastnets.runtime import Array
 
 

@@ -21,12 +21,13 @@ from fastnets.dask.arrays import (
 )
 from fastnets.dask.blocks import Block, Blocks
 from fastnets.dask.examples import ClusterExamples
+from fastnets.models.arrays import for_random_access
 from fastnets.models.base import as_labels, as_targets
-from fastnets.models.examples import Targets, for_random_access
 from fastnets.models.inputs import as_matrix, as_numeric, as_sample_weight, check_integer
-from fastnets.models.iterative import Iterative
 from fastnets.models.scaling import Moments
-from fastnets.models.survey import RemoteData, Survey, moments_of
+from fastnets.models.training.examples import Targets
+from fastnets.models.training.iterative import Iterative
+from fastnets.models.training.survey import RemoteData, Survey, moments_of
 from fastnets.runtime import Array
 
 Model = TypeVar("Model")
@@ -50,7 +51,7 @@ def fit(
     ----------
     model : LinearRegressor, MLPRegressor, MLPClassifier, Autoencoder or an RBF network
         Its ``n_shards``, if above 1, is the number of tasks in a round. Otherwise that is the
-        number of blocks, up to 8.
+        number of blocks, up to 8, and at most one for each 2,048 rows.
     X : Dask array, Dask frame or array-like of shape (n_samples, n_features)
     y, sample_weight : Dask arrays, Dask series or array-likes, as for the model's ``fit``
     rows_per_round : int, optional

@@ -18,7 +18,8 @@ from fastnets.dask.arrays import (
     task,
 )
 from fastnets.models import kernel_matrix
-from fastnets.models.inputs import check_integer, compute_dtype
+from fastnets.models.arrays import compute_dtype
+from fastnets.models.inputs import check_integer
 from fastnets.models.neighbors.nearest import NearestNeighbors
 from fastnets.models.neighbors.search import Found
 from fastnets.models.state import Stateful

@@ -14,8 +14,8 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import Step
 from fastnets.kernels.randomness import mix
 from fastnets.kernels.training import Plan, average_shards
-from fastnets.models.examples import Examples
-from fastnets.models.training import Learner, Trainer, trainer_for
+from fastnets.models.training.examples import Examples
+from fastnets.models.training.trainer import Learner, Trainer, trainer_for
 from fastnets.runtime import Array
 
 # More shards take fewer steps in an epoch, so without ``n_shards`` there are only a few.

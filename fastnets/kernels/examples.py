@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.randomness import below, mix
-from fastnets.runtime import Array, compiled, inlined
+from fastnets.runtime import CACHE_LINE_BYTES, Array, compiled, inlined
 from fastnets.simd import Tile, keep_rolled, load, one_lane, prefetch, store, width, zeros
 
 _RUNS_PER_WINDOW = 512
-_PREFETCH_ROWS, _PREFETCH_LINES, _CACHE_LINE = 12, 8, 64
+_PREFETCH_ROWS, _PREFETCH_LINES = 12, 8
 
 
 class Order(NamedTuple):
@@ -141,7 +141,7 @@ def fill_chunk(
 @compiled
 def _copy_rows(source: Source, rows: Array, out: Array, start: int) -> None:
     like, single = zeros(np.float64), one_lane(np.float64)
-    d, line = out.shape[1], _CACHE_LINE // source.values.itemsize
+    d, line = out.shape[1], CACHE_LINE_BYTES // source.values.itemsize
     # A masked load waits even for the cache line of the lanes that it leaves out.
     reach = min((d - 1) | (width(like) - 1), _PREFETCH_LINES * line) if d > 1 else 0
     n_lines = -(-reach // line)

@@ -7,7 +7,7 @@ panels in the second-level cache while the strips pass. Only the upper triangle 
 
 import numpy as np
 
-from fastnets.runtime import Array, Team, compiled, spread, team_of
+from fastnets.runtime import CACHE_LINE_BYTES, Array, Team, compiled, spread, team_of
 from fastnets.simd import (
     TILE_ROWS,
     Panel,
@@ -31,7 +31,7 @@ LAYER_ROWS = 256
 _CACHED_COLUMNS = 96
 _FEWEST_TASKS = 8
 _PACK_ROWS = 32
-_DOUBLES_PER_LINE = 8
+_DOUBLES_PER_LINE = CACHE_LINE_BYTES // 8
 
 
 class Gram:

@@ -25,6 +25,7 @@ from fastnets.simd import (
     accumulate,
     aligned_zeros,
     fma,
+    keep_rolled,
     lane_count,
     lane_sum,
     lanewise,
@@ -34,7 +35,6 @@ from fastnets.simd import (
     width,
     zeros,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _DEPENDENT, _NEGLIGIBLE = 1e-10, 1e-7

@@ -15,6 +15,7 @@ from fastnets.runtime import Array, compiled, inlined
 from fastnets.simd import Tile, exp, fma, keep_rolled, load, log, sqrt, store, width, zeros
 
 PARAMETERS, VELOCITY, SQUARES, GRADIENT = range(4)
+N_KEPT_ROWS, N_STATE_ROWS = 3, 4  # The gradient does not outlast a step.
 
 # The last two take no step: one finds the loss and its gradient, the other only the loss.
 PLAIN, MOMENTUM, NESTEROV, ADAM, DIFFERENTIATE, MEASURE = range(6)

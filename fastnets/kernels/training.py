@@ -9,7 +9,7 @@ A per-sample routine also measures losses, at a rate of 0, so that a fit compile
 from typing import Any, NamedTuple
 
 from fastnets.kernels.examples import Chunk
-from fastnets.kernels.optimizer import GRADIENT, Step, numbered, rescaled
+from fastnets.kernels.optimizer import N_KEPT_ROWS, Step, numbered, rescaled
 from fastnets.kernels.randomness import mix
 from fastnets.runtime import Array, Team, compiled, inlined, keep_together, spread
 from fastnets.simd import keep_rolled, load, store, width, zeros
@@ -106,8 +106,8 @@ def _train_shard(
 def average_shards(states: Array, n_trained: int) -> None:
     """Gives every shard the mean of the first ``n_trained``, optimiser state included."""
     like = zeros(states)
-    for at in range(0, GRADIENT * states.shape[2], width(like)):
-        count = GRADIENT * states.shape[2] - at
+    for at in range(0, N_KEPT_ROWS * states.shape[2], width(like)):
+        count = N_KEPT_ROWS * states.shape[2] - at
         mean = load(states[0], at, like, count)
         for shard in range(1, n_trained):
             mean += (load(states[shard], at, like, count) - mean) * (1 / (shard + 1))

@@ -24,9 +24,8 @@ class Copies(NamedTuple):
 
     @classmethod
     def among(cls, *tables: Array) -> Self:
-        table = np.ascontiguousarray(np.hstack(tables)) + 0.0  # Adding zero makes −0 into 0.
-        rows = table.view(f"V{table[0].nbytes}")[:, 0]
-        return cls(*np.unique(rows, return_index=True, return_inverse=True, return_counts=True)[1:])
+        firsts, groups = distinct_rows(np.hstack(tables, dtype=np.float64))
+        return cls(firsts, groups, np.bincount(groups))
 
     def sums(self, weights: Array) -> Array:
         return np.bincount(self.groups, weights)
@@ -36,3 +35,25 @@ class Copies(NamedTuple):
         is_frequent = self.counts >= _OFTEN
         applies = is_frequent.any() and all(len(np.unique(x)) <= _MOST_LEVELS for x in X.T)
         return _CHANCE_OF_RECURRING * (is_frequent & applies)
+
+
+def distinct_rows(X: Array) -> tuple[Array, Array]:
+    """The first of each group of equal float64 rows, in ascending order, and each row's group."""
+    hashes = np.zeros(len(X), np.uint64)
+    for column in X.T:
+        hashes ^= (column + 0.0).view(np.uint64)  # Adding 0 makes −0 equal to 0.
+        hashes ^= hashes >> 32
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> 29
+    ranked = np.sort(hashes)
+    rows = np.arange(len(X))
+    if (ranked[1:] != ranked[:-1]).all():
+        return rows, rows
+    order = np.argsort(hashes)
+    starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
+    first_equal = np.empty_like(rows)
+    first_equal[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(X)))
+    collisions = np.flatnonzero((X.take(first_equal, axis=0) != X).any(axis=1))
+    first_equal[collisions] = collisions
+    is_first = first_equal == rows
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first_equal]

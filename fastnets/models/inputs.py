@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastnets.kernels.tables import copy_table
+from fastnets.models.arrays import contiguous, is_large_table, row_slices
 from fastnets.runtime import Array
 
-BLOCK_BYTES = 2**23
 _FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.
-_MANY_VALUES = 2**16
 
 
 def refuse_hidden_values(values: Any, name: str) -> None:
@@ -70,30 +69,6 @@ def refuse_other_columns(columns: list[str], name: str, others: list[str], other
         raise ValueError(f"{name} has the columns {columns}, but {other} has them as {others}.")
 
 
-def compute_dtype(*arrays: Array | DTypeLike) -> np.dtype[Any]:
-    """float32 if that holds every input exactly, else float64."""
-    is_single = np.result_type(*arrays, np.float32) == np.float32
-    return np.dtype(np.float32 if is_single else np.float64)
-
-
-def is_large_table(array: Array) -> bool:
-    """Whether a kernel of ``kernels.tables`` can read the array, and would repay its start."""
-    is_large = array.size >= _MANY_VALUES and array.ndim == 2
-    return is_large and array.dtype in (np.float32, np.float64) and array.flags.aligned
-
-
-def contiguous(array: Array, dtype: DTypeLike, n_jobs: int | None = 1) -> Array:
-    """The array as kernels read it, copied only if it must be."""
-    if type(array) is np.ndarray and array.dtype == dtype and array.flags.carray:
-        return array
-    if is_large_table(array) and not array.flags.c_contiguous:
-        copy_table(array, copy := np.empty(array.shape, dtype), n_jobs)
-        return copy
-    with np.errstate(over="ignore"):
-        array = np.asarray(array, dtype, order="C")
-    return array if array.flags.aligned else array.copy()
-
-
 def refuse_non_finite(array: Array, name: str, first_row: int = 0) -> None:
     if array.dtype.kind != "f":
         return
@@ -121,13 +96,6 @@ def finite_copy(array: Array, name: str, dtype: DTypeLike, n_jobs: int | None) -
         return copy
     checked = finite(array, name, dtype)
     return checked.copy() if np.may_share_memory(checked, array) else checked
-
-
-def row_slices(n_rows: int, row_bytes: int) -> Iterator[slice]:
-    """Cuts rows into blocks of a few megabytes, whatever the number of threads."""
-    step = max(BLOCK_BYTES // max(row_bytes, 1), 64)
-    for start in range(0, n_rows, step):
-        yield slice(start, min(start + step, n_rows))
 
 
 def finite_blocks(X: Array, name: str, dtype: DTypeLike) -> Iterator[tuple[slice, Array]]:

@@ -13,19 +13,16 @@ from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matri
 from fastnets.kernels.kernel_rows import MOST_ROWS, fill_kernel_rows
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
 from fastnets.kernels.tables import largest_size
+from fastnets.models.arrays import compute_dtype, contiguous, is_large_table, row_slices
 from fastnets.models.inputs import (
     as_matrix,
     as_numeric,
     check_choice,
     check_real,
     column_names,
-    compute_dtype,
-    contiguous,
     finite,
-    is_large_table,
     refuse_non_finite,
     refuse_other_columns,
-    row_slices,
 )
 from fastnets.models.norm import Coordinates, as_norm, middle_of
 from fastnets.models.resources import refuse_oversized

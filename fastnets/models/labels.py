@@ -10,9 +10,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_class_weight
 
+from fastnets.models.arrays import for_random_access, row_slices
 from fastnets.models.base import as_labels, as_targets, require_targets
-from fastnets.models.examples import Targets, for_random_access
-from fastnets.models.inputs import row_slices
+from fastnets.models.training.examples import Targets
 from fastnets.runtime import Array
 
 

@@ -8,13 +8,8 @@ from numpy.typing import DTypeLike
 
 from fastnets.kernels.scaling import chunk_moments
 from fastnets.kernels.tables import copy_table
-from fastnets.models.inputs import (
-    compute_dtype,
-    contiguous,
-    is_large_table,
-    refuse_non_finite,
-    row_slices,
-)
+from fastnets.models.arrays import compute_dtype, contiguous, is_large_table, row_slices
+from fastnets.models.inputs import refuse_non_finite
 from fastnets.runtime import Array
 
 _MOST_WEIGHT = 1e300  # Leaves room for weighted sums of squares.
@@ -82,8 +77,14 @@ class Scaling:
         return cls(np.zeros(n_columns), np.ones(n_columns))
 
     @classmethod
-    def standard(cls, moments: Moments) -> Self:
-        """Mean 0 and standard deviation 1. A column that only rounding moves is just shifted."""
+    def standard(cls, moments: Moments, centered: bool = True) -> Self:
+        """Mean 0 and standard deviation 1. A column that only rounding moves is just shifted.
+
+        Unless ``centered``, zero stays zero, and the root mean square becomes 1.
+        """
+        if not centered:
+            size = np.hypot(moments.mean, moments.deviation)
+            return cls(np.zeros_like(size), np.where(size > 0, size, 1.0))
         # Even rounding is wide in a large constant, and must not pass for a signal.
         quiet = np.where(moments.deviation > 0, np.maximum(abs(moments.mean), 1), 1.0)
         return cls(moments.mean, np.where(moments.varies, moments.deviation, quiet))
@@ -98,3 +99,8 @@ class Scaling:
 
     def undo(self, standard: Array) -> Array:
         return standard * self.scale + self.shift
+
+
+def scales_features(standardize: bool | str, has_length: bool) -> bool:
+    """What ``standardize`` means, given whether the user gave a length in their own units."""
+    return not has_length if standardize == "auto" else bool(standardize)

@@ -4,14 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import OneToOneFeatureMixin
 
-from fastnets.models.base import Estimator
+from fastnets.models.arrays import compute_dtype
+from fastnets.models.base import Transformer
 from fastnets.models.inputs import (
     as_matrix,
     check_integer,
-    compute_dtype,
     finite,
     finite_blocks,
     refuse_non_finite,
@@ -20,7 +19,7 @@ from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
 
 
-class ThermometerEncoder(TransformerMixin, Estimator):
+class ThermometerEncoder(Transformer):
     """Turns each feature into ``n_bits`` bits, of which the first few are 1.
 
     The range is cut into ``n_bits`` equal parts, and a value lights as many bits as it covers
@@ -91,8 +90,3 @@ class ThermometerEncoder(TransformerMixin, Estimator):
 
     def _between(self, fractions: Array) -> Array:
         return self.low_ * (1 - fractions) + self.high_ * fractions
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -13,7 +13,7 @@ from fastnets.models.inputs import (
     as_numeric,
     check_real,
 )
-from fastnets.models.regularization import RegularizationNetwork
+from fastnets.models.regularization.network import RegularizationNetwork
 from fastnets.plot.axes import add_to_legend, axes_or_new, name_axes
 from fastnets.plot.inputs import Rows, classifies, learned, names_of, predict
 from fastnets.runtime import Array

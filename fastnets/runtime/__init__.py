@@ -11,9 +11,10 @@ from fastnets.runtime.parallel import (
     thread_count,
 )
 from fastnets.runtime.routine import Routine, primitive
-from fastnets.runtime.target import VECTOR_BYTES, VECTOR_REGISTERS
+from fastnets.runtime.target import CACHE_LINE_BYTES, VECTOR_BYTES, VECTOR_REGISTERS
 
 __all__ = [
+    "CACHE_LINE_BYTES",
     "VECTOR_BYTES",
     "VECTOR_REGISTERS",
     "Array",

@@ -8,7 +8,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastnets.runtime import VECTOR_BYTES, VECTOR_REGISTERS, Array, inlined, primitive
+from fastnets.runtime import (
+    CACHE_LINE_BYTES,
+    VECTOR_BYTES,
+    VECTOR_REGISTERS,
+    Array,
+    inlined,
+    primitive,
+)
 from fastnets.runtime.routine import Emitter
 from fastnets.simd.formula import fma, lanewise
 from fastnets.simd.lanes import Lanes
@@ -87,7 +94,7 @@ def panel_width(dtype: Any) -> int:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """For Python: zeros that start on a cache line, so that no vector straddles two."""
-    alignment = max(VECTOR_BYTES, 64)
+    alignment = max(VECTOR_BYTES, CACHE_LINE_BYTES)
     size = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else math.prod(shape))
     raw = np.zeros(size + alignment, np.uint8)
     return np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw.data)) % alignment)

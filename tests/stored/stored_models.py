@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import fastnets as fn
-from fastnets.storage import VERSION
+from fastnets.storage.files import VERSION
 
 FOLDER = Path(__file__).parent
 

@@ -31,11 +31,12 @@ LAYER = np.dtype(
     ]
 )
 
-HUBER, ABSOLUTE, POISSON, LOGISTIC, SOFTMAX = range(5)
+HUBER, ABSOLUTE, POISSON, LOGISTIC, SOFTMAX = LOSSES = range(5)
+SQUARED = HUBER  # With the default ``huber_delta``.
 
 
 class Objective(NamedTuple):
-    loss: int = HUBER
+    loss: int = SQUARED
     huber_delta: float = np.inf
     n_hints: int = 0
     """How many of the last outputs are hints."""

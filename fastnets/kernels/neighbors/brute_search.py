@@ -20,7 +20,7 @@ from fastnets.kernels.neighbors.candidates import (
     list_at,
     write_result,
 )
-from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
+from fastnets.runtime import CACHE_LINE_BYTES, Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_ROWS,
     Tile,
@@ -42,7 +42,6 @@ from fastnets.simd import (
     width,
 )
 
-_LINE_BYTES = 64
 _CHUNK_BYTES = 2**14
 _SWEEP_BYTES = 2**23  # What one task reads: it stays in the last cache, and is soon done.
 _LIST_BYTES = 2**22
@@ -165,13 +164,15 @@ def _sweep(
     like, (spare, keys) = register_tile(queries), list_at(sorting, thread)
     panels, bounds, tile = points.panels, progress.bounds, tiles[thread]
     # Each row of tiles fetches its share of the next chunk.
-    lines_per_tile = points.panels_per_chunk * panels[0].nbytes // _LINE_BYTES * TILE_ROWS // step
+    lines_per_tile = (
+        points.panels_per_chunk * panels[0].nbytes // CACHE_LINE_BYTES * TILE_ROWS // step
+    )
     for chunk in range(chunks[0], chunks[1]):
         first, ahead = _first_panel(points, chunk), _first_panel(points, chunk + 1) * panels[0].size
         for row in range(start, stop, TILE_ROWS):
             for _ in range(lines_per_tile):
                 prefetch(panels, ahead)
-                ahead += _LINE_BYTES // panels.itemsize
+                ahead += CACHE_LINE_BYTES // panels.itemsize
             for panel in range(first, min(first + points.panels_per_chunk, len(panels))):
                 initial = _initial_totals(like, points.offsets, panel)
                 totals = metric.tile(metric.term, initial, queries, row, panels, panel)

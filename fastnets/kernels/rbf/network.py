@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.radial import RadialFunction
-from fastnets.kernels.rbf.shapes import Shape, Units, panel_row, weighted_sums
+from fastnets.kernels.rbf.shapes import Shape, Units, unit_row, weighted_sums
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_ROWS,
     Panel,
     aligned_zeros,
     fma,
+    keep_rolled,
     lane_sum,
     lanewise,
     load,
@@ -28,7 +29,6 @@ from fastnets.simd import (
     store_tile,
     width,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 BLOCK_ROWS = 4 * TILE_ROWS
 _STEPS_PER_TASK, _FORMULA_STEPS = 2**22, 12
@@ -83,7 +83,7 @@ def steps_per_row(layout: Layout) -> int:
 
 @inlined
 def units_of(layout: Layout, state: Array, panel: int) -> Units:
-    first = panel * width(panel_row(state))
+    first = panel * width(unit_row(state))
     return Units(
         state,
         first * layout.n_outputs,
@@ -96,7 +96,7 @@ def units_of(layout: Layout, state: Array, panel: int) -> Units:
 @compiled
 def measure(shape: Shape, units: Units, X: Array, squared: Array) -> None:
     """Squared distances from the rows of X to one panel, in whole tiles."""
-    step = width(panel_row(X))
+    step = width(unit_row(X))
     for row in range(0, len(X), TILE_ROWS):
         store_tile(squared, row * step, step, shape.squared(units, X, row), TILE_ROWS, step)
 
@@ -192,7 +192,7 @@ def _fill_rows(
     scratch: Array,
     out: Array,
 ) -> None:
-    step, stride = width(panel_row(X)), out.shape[1]
+    step, stride = width(unit_row(X)), out.shape[1]
     for row in range(task * rows, min((task + 1) * rows, len(X)), BLOCK_ROWS):
         for panel in range(layout.n_panels):
             units, at = units_of(layout, state, panel), row * stride + panel * step
@@ -243,7 +243,7 @@ def _predict_block(
     network: Network, state: Array, X: Array, scratch: Array, outputs: Array
 ) -> None:
     radial, shape, layout = network
-    spare, values, step = scratch[0], scratch[1:], width(panel_row(X))
+    spare, values, step = scratch[0], scratch[1:], width(unit_row(X))
     for panel in range(layout.n_panels):
         units = units_of(layout, state, panel)
         _activate(radial.value, shape, units, X, spare, values, panel * len(spare), step)
@@ -290,7 +290,7 @@ def _correlate_rows(
     errors: Array,
     sums: Array,
 ) -> None:
-    like, n_outputs, last = panel_row(X), y.shape[1], min((task + 1) * rows, len(X))
+    like, n_outputs, last = unit_row(X), y.shape[1], min((task + 1) * rows, len(X))
     for row in range(task * rows, last, BLOCK_ROWS):
         stop = min(row + BLOCK_ROWS, last)
         block = errors[row * n_outputs :]

@@ -22,6 +22,7 @@ from fastnets.simd import (
     accumulate,
     add_product,
     fma,
+    keep_rolled,
     lane_numbers,
     lanewise,
     load,
@@ -34,7 +35,6 @@ from fastnets.simd import (
     width,
     zeros,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 
 class Units(NamedTuple):
@@ -59,7 +59,7 @@ class Shape(NamedTuple):
 
 
 @inlined
-def panel_row(like: Array) -> Tile:
+def unit_row(like: Array) -> Tile:
     return zeros(like, 1, TILE_COLUMNS)
 
 
@@ -85,7 +85,7 @@ def weighted_sums(table: Array, n_rows: int, n_columns: int, column: int, weight
 
 @inlined
 def _total(pulls: Array, n_rows: int) -> Tile:
-    total = panel_row(pulls)
+    total = unit_row(pulls)
     for i in range(n_rows):
         total += load(pulls, i * width(total), total)
     return total
@@ -114,7 +114,7 @@ def spherical_squared(units: Units, X: Array, row: int) -> Tile:
 @inlined
 def own_sigma(units: Units) -> Tile:
     """1 where there is no width, so that a state of zeros is a network too."""
-    sigma = load(units.state, units.shapes_at, panel_row(units.state))
+    sigma = load(units.state, units.shapes_at, unit_row(units.state))
     return only_real(units, where(sigma == 0.0, 1.0, sigma), 1.0)
 
 
@@ -128,7 +128,7 @@ def _spherical_pull_back(
 
 @inlined
 def _unit_sigma(units: Units) -> Tile:
-    return panel_row(units.state) + 1.0
+    return unit_row(units.state) + 1.0
 
 
 @lanewise
@@ -150,7 +150,7 @@ def _diagonal_squared(units: Units, X: Array, row: int) -> Tile:
 
 @inlined
 def _diagonal_pull_back(units: Units, X: Array, pulls: Array, widening: Tile, spare: Array) -> None:
-    like, state = panel_row(X), units.state
+    like, state = unit_row(X), units.state
     for a in range(X.shape[1]):
         center_at, shape_at = units.centers_at + a * width(like), units.shapes_at + a * width(like)
         t, c, first, second = load(state, center_at, like), load(state, shape_at, like), like, like

@@ -34,7 +34,7 @@ from fastnets.kernels.rbf.shapes import (
     add_gradient,
     only_real,
     own_sigma,
-    panel_row,
+    unit_row,
     weighted_sums,
 )
 from fastnets.kernels.training import Plan, Slab, planned_step, run_batches
@@ -44,6 +44,7 @@ from fastnets.simd import (
     Panel,
     Tile,
     fma,
+    keep_rolled,
     lane_numbers,
     lane_sum,
     load,
@@ -53,7 +54,6 @@ from fastnets.simd import (
     width,
     zeros,
 )
-from fastnets.simd.microkernel import keep_rolled
 
 _SLAB_ROWS, _MOST_PANELS_PER_GROUP = 44 * TILE_ROWS, 8
 _SQUARED, _VALUES, _SLOPES, _TABLES_PER_PANEL = range(4)
@@ -99,7 +99,7 @@ class _Pass(NamedTuple):
 
 @inlined
 def _table(work: _Pass, panel: int, which: int) -> int:
-    return (panel * _TABLES_PER_PANEL + which) * work.n_rows * width(panel_row(work.X))
+    return (panel * _TABLES_PER_PANEL + which) * work.n_rows * width(unit_row(work.X))
 
 
 @inlined
@@ -161,7 +161,7 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
 @compiled
 def _open(slab: Slab, state: Array, start: int, stop: int) -> None:
     if slab.opens:
-        nothing = panel_row(state)
+        nothing = unit_row(state)
         for at in range(start, stop, width(nothing)):
             store(state[GRADIENT], at, nothing)
 
@@ -198,7 +198,7 @@ def _forward(group: int, thread: int, work: _Pass) -> None:
 @inlined
 def _signal(units: Units, errors: Array, at: int, n_outputs: int) -> Tile:
     """∂loss/∂φ for one row."""
-    like = panel_row(errors)
+    like = unit_row(errors)
     signal = load(units.state, units.weights_at, like) * errors[at]
     for output in range(1, n_outputs):
         weights = load(units.state, units.weights_at + output * width(like), like)
@@ -225,7 +225,7 @@ def _train_panel(panel: int, work: _Pass, errors: Array) -> None:
 
     squared = work.scratch[_table(work, panel, _SQUARED) :]
     values = work.scratch[_table(work, panel, _VALUES) :]
-    pulls, widening = work.scratch[_table(work, panel, _SLOPES) :], panel_row(state)
+    pulls, widening = work.scratch[_table(work, panel, _SLOPES) :], unit_row(state)
     for i in range(n_rows):
         at, signal = i * width(widening), _signal(units, errors, i * n_outputs, n_outputs)
         r2, value, slope = (
@@ -260,7 +260,7 @@ def train_samples(
 ) -> float:
     """The per-sample rule for round units. A centre that has just moved meets the next row."""
     (radial, shape, layout), rates, _ = model
-    like, vector, X, k, loss = panel_row(state), zeros(state), chunk.X, layout.n_outputs, 0.0
+    like, vector, X, k, loss = unit_row(state), zeros(state), chunk.X, layout.n_outputs, 0.0
     lanes, size = width(like), layout.n_panels * width(like)
     squared, values, slopes = scratch, scratch[size:], scratch[2 * size :]
     errors, last = scratch[3 * size :], units_of(layout, state, layout.n_panels - 1)
@@ -318,7 +318,7 @@ def _move(
     take_step: inlined, step: Step, units: Units, pull: Tile, x: Array, upcoming: Array
 ) -> Tile:
     """Steps a panel's centres, and returns their squared distances from the upcoming row."""
-    squared = panel_row(x)
+    squared = unit_row(x)
     for a in range(len(x)):
         at = units.centers_at + a * width(pull)
         moved = take_step(step, units.state, at, load(units.state, at, pull) - x[a], pull)

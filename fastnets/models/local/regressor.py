@@ -13,23 +13,25 @@ from tqdm.auto import tqdm
 
 from fastnets.kernels.local.neighborhoods import KERNELS
 from fastnets.kernels.local.regression import Fits
+from fastnets.models.arrays import compute_dtype
 from fastnets.models.base import Regressor, as_targets
+from fastnets.models.copies import distinct_rows
 from fastnets.models.inputs import (
     as_sample_weight,
     check_choice,
     check_integer,
     check_real,
-    compute_dtype,
     finite,
     finite_blocks,
+    is_auto,
 )
 from fastnets.models.local.robustness import robustness_weights
 from fastnets.models.local.scaling import binary_scaling, trimmed_scaling
 from fastnets.models.local.selection import Replicates, choose
-from fastnets.models.local.sites import Sites, Targets, distinct_rows
-from fastnets.models.local.smoother import Geometry, Report, Settings, Smoother
+from fastnets.models.local.sites import Sites, SiteTargets
+from fastnets.models.local.smoother import Geometry, LocalSettings, Report, Smoother
 from fastnets.models.local.statistics import LocalStatistics, pseudovalues, summarize
-from fastnets.models.scaling import Scaling
+from fastnets.models.scaling import Scaling, scales_features
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array, thread_count
 
@@ -174,6 +176,11 @@ class LocallyWeightedRegressor(Regressor):
         X : array-like of shape (n_queries, n_features)
         return_std : bool, default=False
             Whether to return the values' standard errors too.
+
+        Returns
+        -------
+        values : ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        errors : ndarray of the same shape, if ``return_std``
         """
         X = self._check_X(X)
         values, errors = self._allocate(X), self._allocate(X) if return_std else None
@@ -195,6 +202,10 @@ class LocallyWeightedRegressor(Regressor):
         confidence : float, default=0.95
         kind : {"prediction", "confidence"}, default="prediction"
             Whether the interval is for a new observation of weight 1, or for the mean.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
         confidence = check_real(confidence, "confidence", "(0, 1)")
         check_choice(kind, "kind", ("prediction", "confidence"))
@@ -227,7 +238,7 @@ class LocallyWeightedRegressor(Regressor):
         scale = self._statistics.residual_scale * self._y_scaling.scale * self._weight_unit**0.5
         return replace(self._statistics, residual_scale=scale.reshape(self._output_shape)[()])
 
-    def _check_settings(self, n_rows: int, n_features: int) -> Settings:
+    def _check_settings(self, n_rows: int, n_features: int) -> LocalSettings:
         check_choice(self.kernel, "kernel", KERNELS)
         check_choice(self.degree, "degree", (0, 1, 2))
         check_choice(self.solver, "solver", ("exact", "gradient"))
@@ -245,10 +256,10 @@ class LocallyWeightedRegressor(Regressor):
             k, stretch = max(min(int(n_rows * min(span, 1) + 1e-5), n_rows), 1), max(span, 1.0)
         if self.bandwidth is not None:
             bandwidth = check_real(self.bandwidth, "bandwidth", "[1e-100, 1e100]")
-        if not (isinstance(self.alpha, str) and self.alpha == "auto"):
+        if not is_auto(self.alpha):
             ridge = check_real(self.alpha, 'alpha, unless "auto",') / self._weight_unit
         by_gradient = self.solver == "gradient"
-        settings = Settings(
+        settings = LocalSettings(
             self.kernel, int(self.degree), by_gradient, k, bandwidth, stretch, min(ridge, 1e300)
         )
         if settings.n_terms(n_features) > _MOST_TERMS:
@@ -261,7 +272,7 @@ class LocallyWeightedRegressor(Regressor):
     def _store_sites(self, X: Array, count_once: bool) -> None:
         firsts, of_row = distinct_rows(X)
         points = X.take(firsts, axis=0)
-        if self.bandwidth is None if self.standardize == "auto" else self.standardize:
+        if scales_features(self.standardize, self.bandwidth is not None):
             self._scaling = trimmed_scaling(points if count_once else X)
         else:
             self._scaling = Scaling.identity(X.shape[1])
@@ -291,7 +302,7 @@ class LocallyWeightedRegressor(Regressor):
 
     def _build_smoothers(self, geometry: Geometry) -> list[Smoother]:
         variances = 1 / np.where(self._weights > 1e-300, self._weights, np.inf)
-        layers = (Targets.of(self._sites, *layer, variances) for layer in self._layers())
+        layers = (SiteTargets.of(self._sites, *layer, variances) for layer in self._layers())
         return [Smoother(geometry, targets) for targets in layers]
 
     def _reweigh(self) -> bool:

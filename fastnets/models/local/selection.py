@@ -6,7 +6,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastnets.kernels.local.regression import Fits, fit_cost
-from fastnets.models.local.smoother import Settings, Smoother
+from fastnets.models.local.smoother import LocalSettings, Smoother
 from fastnets.runtime import Array
 
 # In units of a typical neighbourhood's weighted sum of squares along one feature. The least is
@@ -38,12 +38,12 @@ class Replicates:
 def choose(
     smoothers: list[Smoother],
     replicates: list[Replicates],
-    settings: Settings,
+    settings: LocalSettings,
     choose_size: bool,
     choose_ridge: bool,
     n_jobs: int | None,
     verbose: bool,
-) -> Settings:
+) -> LocalSettings:
     """The settings with the least error at a sample of the sites, summed over the smoothers."""
     geometry = smoothers[0].geometry
     n_sites = len(geometry.points)
@@ -62,7 +62,9 @@ def choose(
         candidates = geometry.nearest(centers, longest + 1, n_jobs)
         settings = replace(settings, shuns_scan=True)
 
-    def fit(smoother: Smoother, trial: Settings, ridges: Array, count: int | None = None) -> Fits:
+    def fit(
+        smoother: Smoother, trial: LocalSettings, ridges: Array, count: int | None = None
+    ) -> Fits:
         if trial.n_neighbors:  # The site that is left out takes up a place.
             trial = replace(trial, n_neighbors=trial.n_neighbors + 1)
         return smoother.fit_without(centers[:count], candidates, trial, ridges, n_jobs)

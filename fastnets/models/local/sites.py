@@ -28,7 +28,7 @@ class Sites:
 
 
 @dataclass(frozen=True)
-class Targets:
+class SiteTargets:
     """For each site: its mean y, its weight, and the variance of that mean."""
 
     means: Array
@@ -43,25 +43,3 @@ class Targets:
         totals = sites.totals(weights)
         shares = weights / np.where(totals > 0, totals, 1)[sites.of_row]
         return cls(sites.totals(shares[:, None] * y), totals, sites.totals(shares**2 * variances))
-
-
-def distinct_rows(X: Array) -> tuple[Array, Array]:
-    """The first row of each site, in ascending order, and the site of each row."""
-    hashes = np.zeros(len(X), np.uint64)
-    for column in X.T:
-        hashes ^= (column + 0.0).view(np.uint64)  # Adding 0 makes −0 equal to 0.
-        hashes ^= hashes >> 32
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> 29
-    ranked = np.sort(hashes)
-    rows = np.arange(len(X))
-    if (ranked[1:] != ranked[:-1]).all():
-        return rows, rows
-    order = np.argsort(hashes)
-    starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
-    first_equal = np.empty_like(rows)
-    first_equal[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(X)))
-    collisions = np.flatnonzero((X.take(first_equal, axis=0) != X).any(axis=1))
-    first_equal[collisions] = collisions
-    is_first = first_equal == rows
-    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first_equal]

@@ -10,7 +10,7 @@ import numpy as np
 from fastnets.kernels.distances import pack_panels
 from fastnets.kernels.local.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates, Scan
 from fastnets.kernels.local.regression import Fits, Rule, fit_locally
-from fastnets.models.local.sites import Sites, Targets
+from fastnets.models.local.sites import Sites, SiteTargets
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.runtime import Array
 
@@ -28,7 +28,7 @@ Report = Callable[[int], object]
 
 
 @dataclass(frozen=True)
-class Settings:
+class LocalSettings:
     """All that defines the local fits, in standard units."""
 
     kernel: str
@@ -91,7 +91,9 @@ class Geometry:
         offsets = np.arange(0, distances.size + 1, k)
         return Candidates(offsets, distances.ravel(), indices.ravel(), self._repeats, k)
 
-    def blocks(self, centers: Array, settings: Settings, n_jobs: int | None) -> Iterator[Block]:
+    def blocks(
+        self, centers: Array, settings: LocalSettings, n_jobs: int | None
+    ) -> Iterator[Block]:
         """Never holds more than a few megabytes of candidates."""
         k, reach, order = settings.n_neighbors, settings.reach, np.arange(len(centers))
         size = k or (len(self.points) if math.isinf(reach) else 0)
@@ -130,7 +132,7 @@ def _pieces(numbers: Array, size: int) -> Iterator[Array]:
 class Smoother:
     """Local fits to one set of targets and weights."""
 
-    def __init__(self, geometry: Geometry, targets: Targets) -> None:
+    def __init__(self, geometry: Geometry, targets: SiteTargets) -> None:
         self.geometry, self.targets = geometry, targets
         self.table = np.column_stack(
             [geometry.points, targets.means, targets.weights, targets.variances]
@@ -139,7 +141,7 @@ class Smoother:
     def fit(
         self,
         queries: Array,
-        settings: Settings,
+        settings: LocalSettings,
         n_jobs: int | None,
         extras: Collection[str],
         report: Report,
@@ -165,7 +167,7 @@ class Smoother:
         self,
         centers: Array,
         candidates: Candidates | None,
-        settings: Settings,
+        settings: LocalSettings,
         ridges: Array,
         n_jobs: int | None,
     ) -> Fits:
@@ -191,7 +193,7 @@ class Smoother:
             np.zeros((n_queries, n_sites * ("rows" in extras))),
         )
 
-    def _rule(self, settings: Settings, ridges: Array | list[float], leave_out: bool) -> Rule:
+    def _rule(self, settings: LocalSettings, ridges: Array | list[float], leave_out: bool) -> Rule:
         n_rows = self.geometry.n_rows
         return Rule(
             KERNELS.index(settings.kernel),
@@ -213,7 +215,7 @@ class Smoother:
         points = geometry.points[has_weight]
         return points, SearchIndex(points, n_jobs=geometry.n_jobs)
 
-    def _footholds(self, queries: Array, settings: Settings, n_jobs: int | None) -> Array:
+    def _footholds(self, queries: Array, settings: LocalSettings, n_jobs: int | None) -> Array:
         points, index = self._weighted_sites
         distances, indices = index.query(queries, 1, n_jobs)
         nearest = points[indices[:, 0]]

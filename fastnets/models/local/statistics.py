@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastnets.models.local.sites import Sites, Targets
-from fastnets.models.local.smoother import Geometry, Report, Settings, Smoother
+from fastnets.models.local.sites import Sites, SiteTargets
+from fastnets.models.local.smoother import Geometry, LocalSettings, Report, Smoother
 from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
 
@@ -45,14 +45,14 @@ def summarize(
     sites: Sites,
     y: Array,
     weights: Array,
-    settings: Settings,
+    settings: LocalSettings,
     n_jobs: int | None,
     report: Report,
 ) -> LocalStatistics:
     """Takes one pass over the sites, and memory in proportion to them."""
     n_rows, of_row = len(y), sites.of_row
     is_exact = n_rows <= MOST_EXACT_ROWS
-    targets = Targets.of(sites, y, weights, np.ones(n_rows))
+    targets = SiteTargets.of(sites, y, weights, np.ones(n_rows))
     extras = ["variances", "rows"] if is_exact else ["variances"]
     fits = Smoother(geometry, targets).fit(sites.points, settings, n_jobs, extras, report)
     trace = settings.peak * float((targets.weights * fits.leverages[:, 0]).sum())

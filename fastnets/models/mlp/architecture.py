@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnets.kernels.mlp.layout import HUBER, POISSON
+from fastnets.kernels.mlp.layout import POISSON, SQUARED
 from fastnets.models.inputs import check_integer
 from fastnets.runtime import Array
 
@@ -80,7 +80,7 @@ class Architecture:
     n_outputs: int
     activations: tuple[str, ...]
     """One for each layer, from the filters to the outputs."""
-    loss: int = HUBER
+    loss: int = SQUARED
     skips: bool = False
     """Whether the inputs follow the last hidden units into the output layer."""
     filters: Filters | None = None

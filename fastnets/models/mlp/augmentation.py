@@ -28,6 +28,7 @@ class RandomShift:
     max_shift: int = 1
 
     def __call__(self, X: Array, rng: np.random.Generator) -> Array:
+        """A shifted copy of each row."""
         shape = image_dimensions(self.image_shape, X.shape[1])
         reach = check_integer(self.max_shift, "max_shift", 0)
         reaches = [min(reach, size - 1) for size in shape[:2]]
@@ -52,6 +53,7 @@ class RandomRotation:
     max_degrees: float = 10.0
 
     def __call__(self, X: Array, rng: np.random.Generator) -> Array:
+        """A rotated copy of each row."""
         shape = image_dimensions(self.image_shape, X.shape[1])
         limit = check_real(self.max_degrees, "max_degrees", "[0, 180]")
         if shape[0] == 1:

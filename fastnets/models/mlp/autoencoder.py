@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
-from fastnets.kernels.mlp.layout import HUBER
-from fastnets.models.examples import Targets
+from fastnets.kernels.mlp.layout import SQUARED
+from fastnets.models.base import Transformer
 from fastnets.models.inputs import as_matrix, check_integer
-from fastnets.models.iterative import Callback
 from fastnets.models.mlp.base import Multilayer
 from fastnets.models.scaling import Scaling
-from fastnets.models.schedule import Schedule
 from fastnets.models.state import all_or_nothing
+from fastnets.models.training.examples import Targets
+from fastnets.models.training.iterative import Callback
+from fastnets.models.training.schedule import Schedule
 from fastnets.runtime import Array
 
 
-class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Multilayer):
+class Autoencoder(ClassNamePrefixFeaturesOutMixin, Transformer, Multilayer):
     """Compresses rows into a few numbers from which a network can rebuild them.
 
     The parameters that are not listed here, and the attributes, are ``MLPRegressor``'s.
@@ -117,15 +117,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Multilayer)
         return (*sizes, code, *sizes[::-1]), (*names, "identity", *names[::-1])
 
     def _output_layer(self) -> tuple[int, str]:
-        return HUBER, "identity"
+        return SQUARED, "identity"
 
     def _targets_for(self, X: Array, y: Any, name: str) -> Targets:
         return Targets(X)
 
     def _output_scaling(self) -> Scaling:
         return self._y_units_.exact_on_constants() if self.standardize else self._y_units_.scaling
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

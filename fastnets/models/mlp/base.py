@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import Objective
 from fastnets.models.base import as_targets
-from fastnets.models.examples import Augment, Examples, Targets
 from fastnets.models.inputs import check_choice, check_integer, check_real
-from fastnets.models.iterative import Callback, Iterative
 from fastnets.models.mlp.architecture import Architecture, Filters, flatten
 from fastnets.models.mlp.initialization import RULES, check_given, draw_parameters
+from fastnets.models.mlp.learner import learner_for
 from fastnets.models.mlp.network import Network, to_standard
-from fastnets.models.mlp.packing import learner_for
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.state import all_or_nothing
-from fastnets.models.training import Learner
+from fastnets.models.training.examples import Augment, Examples, Targets
+from fastnets.models.training.iterative import Callback, Iterative
+from fastnets.models.training.trainer import Learner
 from fastnets.runtime import Array
 
 
@@ -155,7 +155,7 @@ class Multilayer(Iterative):
     def _with_hints(self, examples: Examples, hints: ArrayLike) -> Examples:
         n = len(examples)
         hints = as_targets(hints, n, "hints").reshape(n, -1)
-        own = Iterative._x_scaling(self, Moments.of(hints, "hints", examples.weights, self.n_jobs))
+        own = self._plain_scaling(Moments.of(hints, "hints", examples.weights, self.n_jobs))
         parts = zip(vars(examples.y_scaling).values(), vars(own).values(), strict=True)
         table = np.hstack([examples.y.take(slice(None)), hints], dtype=np.float64)
         return replace(examples, y=Targets(table), y_scaling=Scaling(*map(np.concatenate, parts)))

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
-from fastnets.kernels.mlp.layout import HUBER, LOGISTIC, SOFTMAX
-from fastnets.models.examples import Augment, Targets
-from fastnets.models.inputs import as_sample_weight, check_choice, row_slices
+from fastnets.kernels.mlp.layout import LOGISTIC, SOFTMAX, SQUARED
+from fastnets.models.arrays import row_slices
+from fastnets.models.inputs import as_sample_weight, check_choice
 from fastnets.models.labels import NetworkClassifier
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.schedule import Schedule
 from fastnets.models.state import all_or_nothing
+from fastnets.models.training.examples import Augment, Targets
+from fastnets.models.training.schedule import Schedule
 from fastnets.runtime import Array
 
 
@@ -112,7 +113,7 @@ class MLPClassifier(NetworkClassifier, SupervisedMultilayer):
         """The probability of each class. Squared-error outputs are clipped at 0 and normalised."""
         X = self._check_X(X)
         outputs = self._network_.predict(X, self.n_jobs)
-        if self._architecture_.loss == HUBER:
+        if self._architecture_.loss == SQUARED:
             return self._classes_.probabilities(outputs)
         return np.hstack([1 - outputs, outputs]) if self._has_one_output() else outputs
 
@@ -146,7 +147,7 @@ class MLPClassifier(NetworkClassifier, SupervisedMultilayer):
         check_choice(self.output_activation, "output_activation", ("auto", *ACTIVATIONS))
         is_automatic = self.output_activation == "auto"
         if self.loss == "squared_error":
-            return HUBER, "lecun_tanh" if is_automatic else self.output_activation
+            return SQUARED, "lecun_tanh" if is_automatic else self.output_activation
         if not is_automatic:
             raise ValueError("loss='log_loss' has its own outputs, and takes no output_activation.")
         form, n_classes = self._classes_.form, len(self.classes_)

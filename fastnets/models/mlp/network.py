@@ -10,8 +10,8 @@ import numpy as np
 from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, Objective
 from fastnets.kernels.mlp.predict import Predictor, differentiate_rows, predict_rows
 from fastnets.kernels.mlp.predict_linear import MOST_OUTPUTS, predict_linear_rows
-from fastnets.models.examples import is_native, padded
-from fastnets.models.inputs import compute_dtype, contiguous, refuse_non_finite, row_slices
+from fastnets.models.arrays import compute_dtype, contiguous, is_native, padded, row_slices
+from fastnets.models.inputs import refuse_non_finite
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
 from fastnets.models.mlp.packing import pack
 from fastnets.models.scaling import Scaling

@@ -6,22 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fastnets.kernels.mlp import blocks
 from fastnets.kernels.mlp.activations import ACTIVATIONS
-from fastnets.kernels.mlp.batches import train_batches
 from fastnets.kernels.mlp.convolution import Convolution
 from fastnets.kernels.mlp.layout import LAYER, PANEL_VECTORS, Net, Objective
-from fastnets.kernels.mlp.samples import train_samples
 from fastnets.models.mlp.architecture import Architecture, Filters, flatten
-from fastnets.models.training import Learner
-from fastnets.runtime import Array
+from fastnets.runtime import CACHE_LINE_BYTES, Array
 from fastnets.simd import TILE_ROWS, lane_count
 
-_CACHE_LINE, _LEVEL_1_BYTES, _LEVEL_2_BYTES = 64, 2**15, 2**19
-_INPUTS_WORTH_BLOCKING = 64
+_LEVEL_2_BYTES = 2**19
 
 
-def _round_up(count: int, multiple: int) -> int:
+def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
@@ -40,19 +35,19 @@ def pack(
     entry_multiple: int = 0,
 ) -> Packing:
     """With ``entry_multiple``, the first layer is stored by input, in rows of such a length."""
-    a, lanes, line = architecture, lane_count(dtype), _CACHE_LINE // dtype.itemsize
+    a, lanes, line = architecture, lane_count(dtype), CACHE_LINE_BYTES // dtype.itemsize
 
     def unaliased(count: int, multiple: int) -> int:
         """Rows a large power of two apart would compete for a few sets of the cache."""
-        count = _round_up(count, multiple)
+        count = round_up(count, multiple)
         return count + max(line, multiple) * (count % (4 * line) == 0 and count > 4 * line)
 
     pooled = [a.filters.n_units] if a.filters else []
     groups = [a.n_outputs, *pooled, *a.hidden, a.n_inputs, a.n_outputs, *pooled]
-    starts = list(accumulate((_round_up(group, lanes) for group in groups), initial=0))
+    starts = list(accumulate((round_up(group, lanes) for group in groups), initial=0))
     n_hidden_groups = len(pooled) + len(a.hidden)
     inputs, targets = starts[n_hidden_groups + 1 : n_hidden_groups + 3]
-    n_units = (_round_up(starts[-1] + 1, line) // line | 1) * line
+    n_units = (round_up(starts[-1] + 1, line) // line | 1) * line
 
     convolution, weights, biases, end = None, [], [], 0
     if a.filters:
@@ -67,7 +62,7 @@ def pack(
         columns = np.arange(n_in)
         if n_in > n_hidden:
             columns[n_hidden:] += inputs - source - n_hidden
-        n_in, start = int(columns[-1]) + 1, _round_up(end, line)
+        n_in, start = int(columns[-1]) + 1, round_up(end, line)
         if index == 0 and entry_multiple:
             strides = 1, unaliased(n_out, entry_multiple)
             end = start + n_in * strides[1]
@@ -78,7 +73,7 @@ def pack(
         layers[index] = n_in, n_hidden, n_out, source, target, start, *strides, *activation
         weights.append(start + columns[:, None] * strides[1] + np.arange(n_out) * strides[0])
 
-    size = (_round_up(end + inputs, line) // line | 1) * line
+    size = (round_up(end + inputs, line) // line | 1) * line
     biases += [size - inputs + layer["target"] + np.arange(layer["n_out"]) for layer in layers]
     panel_lanes = PANEL_VECTORS * lanes
     panel_bytes = 3 * n_units * panel_lanes * dtype.itemsize
@@ -114,7 +109,7 @@ def _pack_filters(
     """The kernel's description, and the positions of the taps and of the biases."""
     _, n_columns, n_channels = filters.image
     n_lines, n_taps = filters.kernel[0], filters.kernel[1] * n_channels
-    line_stride = _round_up(n_taps, lanes)
+    line_stride = round_up(n_taps, lanes)
     stride = n_lines * line_stride + lanes
     fields = 0, 0, filters.count, 0, starts[1], 0, stride, line_stride, *ACTIVATIONS[activation]
     grid_row, grid_column, row, column = np.indices((*filters.grid, *filters.pool))
@@ -125,40 +120,3 @@ def _pack_filters(
     taps = (np.arange(n_lines)[:, None] * line_stride + np.arange(n_taps)).reshape(-1, 1)
     firsts = np.arange(filters.count) * stride
     return convolution, taps + firsts, firsts + n_lines * line_stride
-
-
-def learner_for(
-    architecture: Architecture,
-    dtype: np.dtype[Any],
-    objective: Objective,
-    batch_size: int,
-    solver: str,
-) -> Learner:
-    """Chooses among the three training routines, and packs for the choice."""
-    a, lanes = architecture, lane_count(dtype)
-    per_sample, entry_multiple = None, 0
-    if batch_size == 1 and solver != "lbfgs":
-        if not (a.filters or objective.weight_noise or objective.smoothness):
-            per_sample, entry_multiple = train_samples, lanes * bool(a.hidden)
-        is_large = a.hidden and a.n_inputs * a.hidden[0] * dtype.itemsize > _LEVEL_1_BYTES
-        if per_sample and is_large and a.n_inputs >= _INPUTS_WORTH_BLOCKING and solver == "sgd":
-            per_sample, entry_multiple = blocks.train_blocks, PANEL_VECTORS * lanes
-    packing = pack(a, dtype, objective, entry_multiple)
-    net = packing.net
-    work_size = net.most_panels * net.n_units * packing.panel_lanes
-    # After the units come the noisy weights, the pieces' gradients and the panels' losses.
-    scratch_size = 3 * work_size + packing.size + work_size // 2 + net.most_panels
-    if per_sample is blocks.train_blocks:
-        scratch_size += blocks.scratch_size(a.n_inputs, int(net.layers[0]["in_stride"]))
-    n_weights = sum(n_in * n_out for n_in, n_out in a.shapes)
-    return Learner(
-        net,
-        train_batches,
-        per_sample,
-        packing.positions,
-        packing.size,
-        _round_up(scratch_size, _CACHE_LINE),
-        net.cost,
-        np.arange(len(packing.positions)) < n_weights,
-        blocks.BLOCK if per_sample is blocks.train_blocks else 0,
-    )

@@ -8,18 +8,17 @@ from numpy.typing import ArrayLike
 from scipy.stats import median_abs_deviation
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
-from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, Objective
+from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, SQUARED, Objective
 from fastnets.models.base import Regressor
-from fastnets.models.examples import Augment, Examples, Targets
 from fastnets.models.inputs import check_choice, check_real
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.schedule import Schedule
 from fastnets.models.state import all_or_nothing
-from fastnets.models.units import scale_only
+from fastnets.models.training.examples import Augment, Examples, Targets
+from fastnets.models.training.schedule import Schedule
 from fastnets.runtime import Array
 
-_LOSSES = {"squared_error": HUBER, "absolute_error": ABSOLUTE, "huber": HUBER, "poisson": POISSON}
+_LOSSES = {"squared_error": SQUARED, "absolute_error": ABSOLUTE, "huber": HUBER, "poisson": POISSON}
 _ROWS_FOR_A_MEDIAN = 16
 
 
@@ -215,7 +214,7 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         if not self.standardize or activation in ("logistic", "tanh", "lecun_tanh"):
             return Scaling.identity(len(moments.mean))
         keeps_zero = loss == POISSON or activation != "identity"
-        return scale_only(moments) if keeps_zero else Scaling.standard(moments)
+        return Scaling.standard(moments, centered=not keeps_zero)
 
     def _output_scaling(self) -> Scaling:
         is_centred = self.standardize and self.output_activation == "identity"

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.gram import Gram
-from fastnets.models.inputs import check_integer, row_slices
+from fastnets.models.arrays import row_slices
+from fastnets.models.inputs import check_integer
 from fastnets.models.mlp.architecture import Weights, flatten
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.mlp.initialization import random_weights
@@ -32,6 +33,10 @@ def grow(mlp: Model, n_units: int, layer: int = 0) -> Model:
     n_units : int
     layer : int, default=0
         An index into ``hidden_layer_sizes``.
+
+    Returns
+    -------
+    A fitted model of the same class.
     """
     index, n_units = _place_of(mlp, layer), check_integer(n_units, "n_units", 0)
     coefs, intercepts = mlp._architecture_.split(mlp._progress_.chosen)
@@ -61,6 +66,10 @@ def prune(mlp: Model, X: ArrayLike, n_units: int, layer: int = 0) -> Model:
     n_units : int
     layer : int, default=0
         An index into ``hidden_layer_sizes``.
+
+    Returns
+    -------
+    A fitted model of the same class.
     """
     index, n_units = _place_of(mlp, layer), check_integer(n_units, "n_units", 0)
     coefs, intercepts = mlp._architecture_.split(mlp._progress_.chosen.astype(np.float64))

@@ -8,14 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
+from fastnets.models.arrays import row_slices
 from fastnets.models.base import Regressor, as_labels, as_targets, require_targets
-from fastnets.models.inputs import (
-    as_numeric,
-    as_sample_weight,
-    check_choice,
-    finite,
-    row_slices,
-)
+from fastnets.models.inputs import as_numeric, as_sample_weight, check_choice, finite
 from fastnets.models.neighbors.nearest import NeighborsEstimator
 from fastnets.models.neighbors.search import empty_result
 from fastnets.models.state import all_or_nothing
@@ -42,11 +37,11 @@ class _NeighborAverage(NeighborsEstimator):
 
     def _store_weighted(self, X: Array, sample_weight: ArrayLike | None) -> None:
         self._check_weights()
-        self.copies_ = copies = as_sample_weight(sample_weight, len(X))
+        self._row_weights_ = copies = as_sample_weight(sample_weight, len(X))
         if copies is not None:
             # Otherwise the weights' unit could make a neighbourhood one row, or all of them.
             positive, heaviest = copies[copies > 0], copies.max()
-            self.copies_ = copies / np.clip(
+            self._row_weights_ = copies / np.clip(
                 1, positive.min(), heaviest * np.mean(positive / heaviest)
             )
         self._store(X)
@@ -70,10 +65,12 @@ class _NeighborAverage(NeighborsEstimator):
                 rows, block, length = pending.pop()
                 distances, indices = found = empty_result(block, length)
                 self._find(block, rows if leaves_self_out else None, found)
-                if self.copies_ is None:
+                if self._row_weights_ is None:
                     yield rows, indices, self._shares(distances, np.ones(indices.shape))
                     continue
-                counted = np.minimum(np.cumsum(np.minimum(self.copies_[indices], k), axis=1), k)
+                counted = np.minimum(
+                    np.cumsum(np.minimum(self._row_weights_[indices], k), axis=1), k
+                )
                 is_done = (counted[:, -1] == k) | (length == n)
                 copies = np.diff(counted[is_done], axis=1, prepend=0)
                 yield rows[is_done], indices[is_done], self._shares(distances[is_done], copies)

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
+from fastnets.models.arrays import compute_dtype
 from fastnets.models.base import Estimator
 from fastnets.models.inputs import (
     check_choice,
     check_integer,
     check_real,
-    compute_dtype,
     finite,
     finite_blocks,
     finite_copy,

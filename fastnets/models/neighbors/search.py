@@ -18,7 +18,7 @@ from fastnets.kernels.neighbors.grid_search import Grid, build_grid, search_grid
 from fastnets.kernels.neighbors.radius_search import scan_radius
 from fastnets.kernels.neighbors.tree_build import LEAF, Tree, build_tree
 from fastnets.kernels.neighbors.tree_search import leaf_order, search_tree
-from fastnets.models.inputs import contiguous, row_slices
+from fastnets.models.arrays import contiguous, row_slices
 from fastnets.models.neighbors.overflow import (
     differ,
     largest_total,

@@ -4,23 +4,24 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from fastnets.kernels.examples import Order
-from fastnets.models.base import seed_from
-from fastnets.models.examples import Examples, Targets
-from fastnets.models.inputs import as_sample_weight, compute_dtype
-from fastnets.models.rbf.placement import HasHiddenLayer, sample_of, sample_size
+from fastnets.models.arrays import compute_dtype
+from fastnets.models.base import Transformer, seed_from
+from fastnets.models.inputs import as_sample_weight
+from fastnets.models.rbf.base import HasHiddenLayer
+from fastnets.models.rbf.sampling import sample_of, sample_size
 from fastnets.models.rbf.tuning import local_sigma
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.state import all_or_nothing
+from fastnets.models.training.examples import Examples, Targets
 from fastnets.runtime import Array
 
 _AUTOMATIC_CENTERS = 100
 
 
-class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasHiddenLayer):
+class RBFFeatures(ClassNamePrefixFeaturesOutMixin, Transformer, HasHiddenLayer):
     """Maps a row x to the values φ(‖x − tⱼ‖) of radial units, which are placed without targets.
 
     Parameters
@@ -82,8 +83,3 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasHiddenLa
     @property
     def _n_features_out(self) -> int:
         return self.n_centers_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -14,24 +14,25 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import PARAMETERS
 from fastnets.kernels.rbf import training as kernels
 from fastnets.kernels.rbf.network import positions, steps_per_row
-from fastnets.models.descent import Descent
-from fastnets.models.examples import Examples
-from fastnets.models.inputs import BLOCK_BYTES, check_choice, check_real
-from fastnets.models.iterative import Callback, Iterative
-from fastnets.models.progress import Progress
+from fastnets.models.arrays import BLOCK_BYTES
+from fastnets.models.inputs import check_choice, check_real
+from fastnets.models.rbf.base import HasHiddenLayer
 from fastnets.models.rbf.layer import HiddenLayer
-from fastnets.models.rbf.placement import HasHiddenLayer, sample_of, sample_size
 from fastnets.models.rbf.rates import Sizes, check_rates
-from fastnets.models.rbf.solvers import LinearProblem, Solution
+from fastnets.models.rbf.sampling import sample_of, sample_size
+from fastnets.models.rbf.solvers import LinearProblem, OutputWeights
 from fastnets.models.rbf.statistics import block_rows
 from fastnets.models.rbf.tuning import local_sigma, tuned_sigma
 from fastnets.models.resources import refuse_oversized
-from fastnets.models.ridge_path import check_alpha
 from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.schedule import value_at
+from fastnets.models.solvers.ridge_path import check_alpha
 from fastnets.models.state import all_or_nothing
-from fastnets.models.training import Learner, Trainer
-from fastnets.models.units import scale_only
+from fastnets.models.training.descent import Descent
+from fastnets.models.training.examples import Examples
+from fastnets.models.training.iterative import Callback, Iterative
+from fastnets.models.training.progress import Progress
+from fastnets.models.training.schedule import value_at
+from fastnets.models.training.trainer import Learner, Trainer
 from fastnets.runtime import Array
 
 _LINEAR, _GRADIENT = ("direct", "svd", "cg"), ("sgd", "adam")
@@ -107,7 +108,9 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
             return self
         self._train(examples, validation, callback)
         if self.solver_ == "hybrid":
-            self._publish(self._solved(self._progress_.chosen, examples, validation))
+            self._publish(
+                self._with_best_output_weights(self._progress_.chosen, examples, validation)
+            )
         return self
 
     @available_if(can_step)
@@ -142,7 +145,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
     def _y_scaling(self, moments: Moments) -> Scaling:
         if not self.standardize:
             return Scaling.identity(len(moments.mean))
-        return Scaling.standard(moments) if self.fit_intercept else scale_only(moments)
+        return Scaling.standard(moments, centered=self.fit_intercept)
 
     def _alpha(self) -> Any:
         if not isinstance(self.alpha, str):
@@ -219,7 +222,9 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
             trainer = Trainer(self._learner(examples, 2), examples)
             self.validation_curve_ = [trainer.loss(self._progress_.last, validation)]
 
-    def _keep_solution(self, layer: HiddenLayer, solution: Solution, examples: Examples) -> None:
+    def _keep_solution(
+        self, layer: HiddenLayer, solution: OutputWeights, examples: Examples
+    ) -> None:
         """Also as the point from which ``partial_fit`` or a warm start would go on."""
         self._layer_ = layer
         self.__dict__.pop("_sizes_", None)
@@ -228,12 +233,14 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         self._keep_alpha(solution, examples)
         self.n_iter_ = solution.n_steps
 
-    def _keep_alpha(self, solution: Solution, examples: Examples) -> None:
+    def _keep_alpha(self, solution: OutputWeights, examples: Examples) -> None:
         is_chosen = len(solution.alphas) > 0
         self.alpha_ = solution.alpha * examples.mean_weight if is_chosen else self._alpha()
         self.alphas_, self.alpha_errors_ = solution.alphas * examples.mean_weight, solution.errors
 
-    def _solved(self, parameters: Array, examples: Examples, validation: Examples | None) -> Array:
+    def _with_best_output_weights(
+        self, parameters: Array, examples: Examples, validation: Examples | None
+    ) -> Array:
         """The parameters with the best output weights for their hidden layer."""
         layer, _ = self._layer_.unflat(parameters)
         problem = self._problem(layer, examples.sample(_FEW_ROWS), examples, validation)
@@ -252,7 +259,9 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
     def _before_epoch(self, descent: Descent) -> None:
         if self.solver_ == "hybrid":
             state, examples = descent.progress.state.copy(), descent.trainer.examples
-            state[PARAMETERS] = self._solved(state[PARAMETERS], examples, descent.validation)
+            state[PARAMETERS] = self._with_best_output_weights(
+                state[PARAMETERS], examples, descent.validation
+            )
             descent.progress = replace(descent.progress, state=state)
             descent.trainer.restore(state, descent.progress.steps)
 

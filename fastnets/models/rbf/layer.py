@@ -23,13 +23,13 @@ class HiddenLayer:
     """A row for each unit: σ, or the diagonal of C, or C's upper triangle."""
 
     @classmethod
-    def round(cls, kernel: str, covariance: str, centers: Array, sigma: float = 1.0) -> Self:
-        """Units of one width, in every direction."""
+    def round(cls, kernel: str, covariance: str, centers: Array) -> Self:
+        """Units of width 1, in every direction."""
         m, d = centers.shape
         if covariance == "full":
-            shape = np.equal(*np.triu_indices(d)) / sigma
+            shape = np.equal(*np.triu_indices(d)).astype(np.float64)
         else:
-            shape = np.full(d, 1 / sigma) if covariance == "diagonal" else np.array([sigma])
+            shape = np.ones(d if covariance == "diagonal" else 1)
         return cls(kernel, covariance, centers, np.tile(shape, (m, 1)))
 
     def __len__(self) -> int:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
+from fastnets.models.arrays import row_slices
 from fastnets.models.base import Regressor
-from fastnets.models.inputs import row_slices
 from fastnets.models.labels import NetworkClassifier
 from fastnets.models.rbf.fitting import RBFNetworkFitting, can_step
 from fastnets.models.rbf.layer import PackedNetwork
@@ -104,7 +104,8 @@ class RBFNetworkRegressor(Regressor, _RBFNetwork):
         Three are for the weights, the centres and the widths. Zero holds a group still.
     batch_size, learning_rate, momentum, shuffle, max_iter, tol, early_stopping, \
 validation_fraction, n_iter_no_change, n_shards
-        As for ``MLPRegressor``. Linear solvers use only ``validation_fraction``.
+        As for ``MLPRegressor``, but by default ``max_iter=200``, ``tol=1e-3`` and
+        ``n_iter_no_change=10``. Linear solvers use only ``validation_fraction``.
     warm_start : bool, default=False
         Go on from the fitted network. Linear solvers keep its hidden layer.
     standardize : bool or "auto", default="auto"

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
-from fastnets.models.conjugate_gradients import conjugate_gradients
 from fastnets.models.rbf.layer import HiddenLayer
-from fastnets.models.rbf.statistics import Products, Triangle, head, steadied_cholesky
+from fastnets.models.rbf.statistics import Products, Triangle, steadied_cholesky
 from fastnets.models.rbf.tuning import Spectrum
 from fastnets.models.resources import blas_threads
+from fastnets.models.solvers.conjugate_gradients import conjugate_gradients
+from fastnets.models.training.chunks import head
 from fastnets.runtime import Array
 
 _SERIAL_CENTERS = 300  # Up to here, BLAS's threads cost more than they save.
@@ -22,7 +23,7 @@ _PRECONDITIONER_ROWS_PER_CENTER, _CG_TUNING_CENTERS = 4, 1000
 
 
 @dataclass(frozen=True)
-class Solution:
+class OutputWeights:
     output: Array
     """A row of weights for each unit, and then the biases."""
     alpha: float
@@ -60,19 +61,21 @@ class LinearProblem:
         if not self.uses_svd:
             return Products.of(self.layer, chunks, self.n_jobs)
         with blas_threads(self.n_jobs):
-            return Triangle.of(self.layer, chunks, self.n_jobs)
+            return Triangle.of(self.layer, chunks)
 
     def merge(self, parts: list[Any]) -> Products | Triangle:
         with blas_threads(self.n_jobs):
             return type(parts[0]).merge(parts)
 
-    def solve(self, statistics: Products | Triangle) -> Solution:
+    def solve(self, statistics: Products | Triangle) -> OutputWeights:
         penalty, alpha = self._penalty, self.alpha
         with blas_threads(self.n_jobs if len(penalty) > _SERIAL_CENTERS else 1):
             if not isinstance(alpha, str):
-                return Solution(statistics.solve(alpha, penalty, self.fit_intercept), alpha)
+                return OutputWeights(statistics.solve(alpha, penalty, self.fit_intercept), alpha)
             alpha, *curve = self._choose_alpha(statistics.products())
-            return Solution(statistics.solve(alpha, penalty, self.fit_intercept), alpha, 1, *curve)
+            return OutputWeights(
+                statistics.solve(alpha, penalty, self.fit_intercept), alpha, 1, *curve
+            )
 
     def _choose_alpha(self, products: Products) -> tuple[float, Array, Array]:
         rows = self.sample
@@ -90,7 +93,7 @@ class LinearProblem:
 
     def solve_by_cg(
         self, chunks: Callable[[], Iterable[Chunk]], total_weight: float, verbose: bool
-    ) -> Solution:
+    ) -> OutputWeights:
         """``chunks`` makes a pass over the rows, in float64. An alpha is chosen on the sample.
 
         Like Falkon's, the preconditioner is the same system with the centres in place of the rows.
@@ -128,7 +131,7 @@ class LinearProblem:
             _CG_STEPS,
             verbose,
         )
-        return Solution(unwhiten(whitened), alpha, max(n_steps, 1))
+        return OutputWeights(unwhiten(whitened), alpha, max(n_steps, 1))
 
     def _preconditioner(self, alpha: float, total_weight: float) -> tuple[Array, float]:
         m, size = len(self.layer), len(self.layer) + self.fit_intercept

@@ -15,6 +15,7 @@ from scipy import linalg
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.gram import LAYER_ROWS, Gram
 from fastnets.models.rbf.layer import HiddenLayer
+from fastnets.models.training.chunks import cut
 from fastnets.runtime import Array
 
 _BLOCK_NUMBERS, _REFLECTORS_PER_STEP = 2**20, 32
@@ -24,16 +25,6 @@ _EPSILON = float(np.finfo(np.float64).eps)
 def block_rows(layer: HiddenLayer) -> int:
     """The best size for the chunks that ``of`` takes."""
     return LAYER_ROWS * min(max(_BLOCK_NUMBERS // (LAYER_ROWS * max(layer.centers.shape)), 1), 16)
-
-
-def cut(chunk: Chunk, size: int) -> Iterator[Chunk]:
-    for start in range(0, len(chunk.X), size):
-        X, y, weights = (part[start : start + size] for part in chunk[:3])
-        yield Chunk(X, y, weights, start, len(chunk.X))
-
-
-def head(chunk: Chunk, n_rows: int) -> Chunk:
-    return next(cut(chunk, n_rows))._replace(total=min(n_rows, len(chunk.X)))
 
 
 def _blocks(
@@ -136,7 +127,7 @@ class Triangle:
     n_centers: int
 
     @classmethod
-    def of(cls, layer: HiddenLayer, chunks: Iterable[Chunk], n_jobs: int | None) -> Self:
+    def of(cls, layer: HiddenLayer, chunks: Iterable[Chunk]) -> Self:
         m, upper, n_rows = len(layer), None, 0
         # LAPACK has most of the work, and its threads would spin against ours.
         for block, part in _blocks(layer, chunks, 1):

@@ -11,9 +11,10 @@ from fastnets.kernels.examples import Chunk
 from fastnets.models.copies import Copies
 from fastnets.models.rbf.centers import spacing
 from fastnets.models.rbf.layer import HiddenLayer
-from fastnets.models.rbf.statistics import Products, cut, head, steadied_cholesky
+from fastnets.models.rbf.statistics import Products, steadied_cholesky
 from fastnets.models.resources import blas_threads
-from fastnets.models.ridge_path import RidgePath
+from fastnets.models.solvers.ridge_path import RidgePath
+from fastnets.models.training.chunks import cut, head
 from fastnets.runtime import Array
 
 # In units of tr GᵀG / tr G₀.

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from fastnets.kernels.optimizer import GRADIENT, PARAMETERS
-from fastnets.models.schedule import Settings
+from fastnets.kernels.optimizer import N_KEPT_ROWS, PARAMETERS
+from fastnets.models.training.schedule import Settings
 from fastnets.runtime import Array
 
 _SLOWDOWN = 0.3
@@ -36,7 +36,7 @@ class Progress:
 
     @classmethod
     def start(cls, parameters: Array, solver: str) -> Self:
-        state = np.zeros((GRADIENT, len(parameters)), parameters.dtype)
+        state = np.zeros((N_KEPT_ROWS, len(parameters)), parameters.dtype)
         state[PARAMETERS] = parameters
         return cls(state, solver)
 

@@ -8,7 +8,9 @@ import numpy as np
 from fastnets.kernels.interpolation import LocalResults, Sites, interpolate_locally
 from fastnets.kernels.kernel_matrix import Expansion, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
-from fastnets.models.kernel_system import (
+from fastnets.models.interpolation.polynomial_tail import PolynomialTail
+from fastnets.models.neighbors.search import SearchIndex
+from fastnets.models.solvers.kernel_system import (
     JITTERS,
     MISFIT_TOLERANCE,
     NEGLIGIBLE_NOISE,
@@ -16,8 +18,6 @@ from fastnets.models.kernel_system import (
     KernelSystem,
     Solution,
 )
-from fastnets.models.neighbors.search import SearchIndex
-from fastnets.models.polynomial_tail import PolynomialTail
 from fastnets.runtime import Array
 
 MOST_FOR_ELIMINATION = 300

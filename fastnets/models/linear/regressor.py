@@ -11,26 +11,26 @@ from sklearn.utils.metaestimators import available_if
 from fastnets.kernels.delta_rule import train_delta_rule
 from fastnets.kernels.mlp.layout import Objective
 from fastnets.models.base import Regressor
-from fastnets.models.exact_linear import LeastSquares
-from fastnets.models.examples import Examples
 from fastnets.models.inputs import check_choice, check_real
-from fastnets.models.iterative import Callback, Iterative
+from fastnets.models.linear.exact import LeastSquares
 from fastnets.models.mlp.architecture import Architecture, flatten
+from fastnets.models.mlp.learner import learner_for
 from fastnets.models.mlp.network import Network
-from fastnets.models.mlp.packing import learner_for
-from fastnets.models.progress import Progress
 from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.schedule import Schedule
 from fastnets.models.state import all_or_nothing
-from fastnets.models.training import Learner
-from fastnets.models.units import scale_only
+from fastnets.models.training.examples import Examples
+from fastnets.models.training.iterative import Callback, Iterative
+from fastnets.models.training.progress import Progress
+from fastnets.models.training.schedule import Schedule
+from fastnets.models.training.trainer import Learner
 from fastnets.runtime import Array
 
 
 class LinearRegressor(Regressor, Iterative):
     """Least squares for one or many targets: minimises Σ (t − b − x·w)² + α‖w‖².
 
-    The parameters that are not listed here are for "sgd" and "adam", and are ``MLPRegressor``'s.
+    The other parameters are ``MLPRegressor``'s. All but ``n_jobs`` are for "sgd" and "adam", and
+    the defaults differ in ``momentum=0``, ``max_iter=1000`` and ``early_stopping=False``.
 
     Parameters
     ----------
@@ -87,11 +87,13 @@ class LinearRegressor(Regressor, Iterative):
 
     @property
     def coef_(self) -> Array:
+        """The slopes, in the user's units."""
         self._check_fitted()
         return _read_only(self._raw_[0].T.reshape(*self._target_shape_, -1))
 
     @property
     def intercept_(self) -> Any:
+        """The prediction at the origin."""
         self._check_fitted()
         return _read_only(self._raw_[1].reshape(self._target_shape_))[()]
 
@@ -106,8 +108,18 @@ class LinearRegressor(Regressor, Iterative):
         y_val: ArrayLike | None = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Fit the model. The keyword arguments are those of ``MLPRegressor.fit``."""
-        if self._is_iterative():
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), optional
+        X_val, y_val, callback : optional
+            As in ``MLPRegressor.fit``, for "sgd" and "adam" only.
+        """
+        self._check_parameters()
+        if self.solver != "exact":
             examples = self._read(X, y, sample_weight, partial=False)
             return self._train(examples, self._read_validation(examples, X_val, y_val), callback)
         if not (X_val is None and y_val is None and callback is None):
@@ -115,10 +127,9 @@ class LinearRegressor(Regressor, Iterative):
         self.__dict__.pop("_progress_", None)
         return self._solve(self._read(X, y, sample_weight, partial=False))
 
-    def _is_iterative(self) -> bool:
+    def _check_parameters(self) -> None:
         check_choice(self.solver, "solver", ("exact", "sgd", "adam"))
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
-        return self.solver != "exact"
 
     @available_if(lambda model: model.solver != "exact")
     @all_or_nothing
@@ -126,7 +137,7 @@ class LinearRegressor(Regressor, Iterative):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Train for one pass over these rows. Only "sgd" and "adam" have this method."""
-        self._is_iterative()
+        self._check_parameters()
         return self._train(self._read(X, y, sample_weight, partial=True), partial=True)
 
     def predict(self, X: ArrayLike) -> Array:
@@ -172,7 +183,7 @@ class LinearRegressor(Regressor, Iterative):
     def _x_scaling(self, moments: Moments) -> Scaling:
         if not self.standardize and self.solver != "exact":
             return Scaling.identity(len(moments.mean))
-        return Scaling.standard(moments) if self.fit_intercept else scale_only(moments)
+        return Scaling.standard(moments, centered=self.fit_intercept)
 
     _y_scaling = _x_scaling
 

@@ -10,17 +10,16 @@ import numpy as np
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.kernels.rbf.shapes import SHAPES
+from fastnets.models.arrays import compute_dtype, row_slices
 from fastnets.models.base import Estimator
-from fastnets.models.examples import Examples
 from fastnets.models.inputs import (
     as_matrix,
     check_choice,
     check_integer,
     check_real,
-    compute_dtype,
     finite,
+    is_auto,
     refuse_non_finite,
-    row_slices,
 )
 from fastnets.models.rbf.centers import (
     dmax_sigma,
@@ -29,26 +28,13 @@ from fastnets.models.rbf.centers import (
     shaped_by_clusters,
 )
 from fastnets.models.rbf.layer import HiddenLayer, PackedNetwork
-from fastnets.models.rbf.statistics import head
+from fastnets.models.rbf.sampling import refuse_unsquarable
 from fastnets.models.resources import blas_threads, refuse_oversized
-from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.scaling import Moments, Scaling, scales_features
+from fastnets.models.training.chunks import head
 from fastnets.runtime import Array
 
-_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTER = 20_000, 10
 _KMEANS_ROWS_PER_CENTER, _FEWEST_KMEANS_ROWS = 12, 4096
-
-
-def sample_size(n_centers: int) -> int:
-    """How many rows it takes to choose centres, widths and alpha."""
-    return max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTER * n_centers)
-
-
-def sample_rows(n_rows: int, weights: Array | None, size: int, seed: int) -> Array:
-    """Up to ``size`` rows of positive weight, in random order."""
-    pool = None if weights is None else np.flatnonzero(np.asarray(weights))
-    n_rows = n_rows if pool is None else len(pool)
-    rows = np.random.default_rng(seed).choice(n_rows, min(size, n_rows), replace=False)
-    return rows if pool is None else pool[rows]
 
 
 class HasHiddenLayer(Estimator):
@@ -77,15 +63,14 @@ class HasHiddenLayer(Estimator):
             check_choice(self.sigma, "sigma, if not a number,", ("auto", "dmax"))
         else:
             check_real(self.sigma, "sigma", "(0, inf)")
-        if not (isinstance(self.n_centers, str) and self.n_centers == "auto"):
+        if not is_auto(self.n_centers):
             check_integer(self.n_centers, "n_centers, if not 'auto',")
 
     def _x_scaling(self, moments: Moments) -> Scaling:
         """Distances do not depend on the origin, so it always moves to the mean."""
         if "_layer_" in vars(self):
             return self._input_scaling_  # The centres are in these units.
-        scales = isinstance(self.sigma, str) if self.standardize == "auto" else self.standardize
-        if scales:
+        if scales_features(self.standardize, not isinstance(self.sigma, str)):
             return Scaling.standard(moments)
         return Scaling(moments.mean, np.ones_like(moments.mean))
 
@@ -195,21 +180,3 @@ class HasHiddenLayer(Estimator):
                         "centres, or the targets are too large."
                     )
         return out
-
-
-def refuse_unsquarable(length: float, name: str, dtype: np.dtype) -> None:
-    limits = np.finfo(dtype)
-    if not float(limits.tiny) ** 0.4 < length < float(limits.max) ** 0.4:
-        raise ValueError(
-            f"{name} is {length:.3g}, which is too large or too small for squared distances in "
-            f"{dtype}. Rescale X, or use standardize=True."
-        )
-
-
-def sample_of(examples: Examples, size: int) -> Chunk:
-    """The examples of ``sample_rows``, in standard units."""
-    rows = sample_rows(len(examples.X), examples.weights, size, examples.order.seed)
-    sample = examples.on(rows).sample(len(rows))
-    if extent := float(max(sample.X.max(), -sample.X.min())):
-        refuse_unsquarable(extent, "The spread of X", examples.dtype)
-    return sample

@@ -11,10 +11,10 @@ import numpy as np
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import VELOCITY
 from fastnets.kernels.training import Plan
-from fastnets.models.examples import Examples
-from fastnets.models.progress import Progress
-from fastnets.models.schedule import Settings
-from fastnets.models.training import Trainer
+from fastnets.models.training.examples import Examples
+from fastnets.models.training.progress import Progress
+from fastnets.models.training.schedule import Settings
+from fastnets.models.training.trainer import Trainer
 from fastnets.runtime import Array
 
 # Training has diverged at this many times an untrained model's loss. Early steps may overshoot.

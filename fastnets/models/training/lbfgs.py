@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from fastnets.models.descent import Descent
-from fastnets.models.progress import Progress
 from fastnets.models.resources import blas_threads
+from fastnets.models.training.descent import Descent
+from fastnets.models.training.progress import Progress
 from fastnets.runtime import Array
 
 

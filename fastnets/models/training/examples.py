@@ -1,6 +1,5 @@
 """Training data as the iterative models read it: in chunks, never copied whole from a file."""
 
-import mmap
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
@@ -11,10 +10,11 @@ import numpy as np
 
 from fastnets.kernels.examples import Chunk, Order, Source, fill_chunk, list_rows
 from fastnets.kernels.randomness import add_noise, mix
-from fastnets.models.inputs import as_matrix, compute_dtype, contiguous, finite
+from fastnets.models.arrays import compute_dtype, contiguous, is_native, padded
+from fastnets.models.inputs import as_matrix, finite
 from fastnets.models.scaling import Scaling
+from fastnets.models.training.chunks import cut, rows_of
 from fastnets.runtime import Array, run_tasks
-from fastnets.simd import lane_count
 
 Augment = Callable[[Array, np.random.Generator], Array]
 T = TypeVar("T")
@@ -130,7 +130,7 @@ class Examples:
 
         def chunk_at(first: int) -> Chunk:
             buffer = buffers[first // size % len(buffers)]._replace(first=first, total=len(self))
-            return _rows_of(buffer, 0, len(self) - first)
+            return rows_of(buffer, 0, len(self) - first)
 
         def key_of(chunk: Chunk) -> int:
             return mix(mix(order.seed, epoch), chunk.first)
@@ -152,8 +152,7 @@ class Examples:
         ready = None
         with ThreadPoolExecutor(1) as reader:
             for chunk in chunks:
-                step = -(-len(chunk.X) // _PARTS_PER_CHUNK)
-                parts = [_rows_of(chunk, at, at + step) for at in range(0, len(chunk.X), step)]
+                parts = list(cut(chunk, -(-len(chunk.X) // _PARTS_PER_CHUNK)))
                 futures = [reader.submit(self._fill, order, part, None, 1) for part in parts]
                 if ready is not None:
                     yield ready
@@ -217,31 +216,5 @@ class Examples:
         return finite(fresh, name, X.dtype)
 
 
-def _rows_of(chunk: Chunk, start: int, stop: int) -> Chunk:
-    X, y, weights = chunk.X[start:stop], chunk.y[start:stop], chunk.weights[start:stop]
-    return Chunk(X, y, weights, chunk.first + start, chunk.total)
-
-
 def source_of(values: Array, scaling: Scaling) -> Source:
     return Source(values, padded(scaling.shift), padded(1 / scaling.scale))
-
-
-def padded(values: Array) -> Array:
-    """With zeros after them, so that any of them can start a vector."""
-    return np.concatenate([values, np.zeros(lane_count(np.float32))])
-
-
-def is_native(array: Array) -> bool:
-    """Whether kernels can read the array where it is."""
-    is_number = array.dtype.kind in "iu" or array.dtype.char in "fd"
-    return is_number and array.dtype.isnative and array.flags.c_contiguous and array.flags.aligned
-
-
-def for_random_access(array: Array, n_jobs: int | None = 1) -> Array:
-    """Rows of a frame are scattered, so it pays to copy one. A file may not fit in memory."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if is_native(array) or isinstance(owner, mmap.mmap):
-        return array
-    return contiguous(array, np.uint8 if array.dtype == bool else compute_dtype(array), n_jobs)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnets.models.inputs import check_choice, check_real, row_slices
+from fastnets.models.arrays import row_slices
+from fastnets.models.inputs import check_choice, check_real
 from fastnets.runtime import Array
 
 CRITERIA = ("loo", "gcv", "validation")

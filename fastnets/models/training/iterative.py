@@ -14,25 +14,26 @@ from tqdm.auto import tqdm
 
 from fastnets.kernels.examples import Order
 from fastnets.kernels.training import Plan
+from fastnets.models.arrays import compute_dtype, for_random_access
 from fastnets.models.base import Estimator, as_targets, seed_from
-from fastnets.models.descent import Descent
-from fastnets.models.examples import Examples, Targets, for_random_access
 from fastnets.models.inputs import (
     as_sample_weight,
     check_choice,
     check_integer,
     check_real,
-    compute_dtype,
+    is_auto,
     refuse_non_finite,
 )
-from fastnets.models.lbfgs import run_lbfgs
-from fastnets.models.progress import Progress
 from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.schedule import Settings, value_at
 from fastnets.models.state import TrainingInterrupted
-from fastnets.models.survey import RemoteData, Survey, moments_of
-from fastnets.models.training import Learner, trainer_for
-from fastnets.models.units import Units, revised_units
+from fastnets.models.training.descent import Descent
+from fastnets.models.training.examples import Examples, Targets
+from fastnets.models.training.lbfgs import run_lbfgs
+from fastnets.models.training.progress import Progress
+from fastnets.models.training.schedule import Settings, value_at
+from fastnets.models.training.survey import RemoteData, Survey, moments_of
+from fastnets.models.training.trainer import Learner, trainer_for
+from fastnets.models.training.units import Units, revised_units
 from fastnets.runtime import Array
 
 Callback = Callable[[Any], Any]
@@ -132,14 +133,17 @@ class Iterative(Estimator):
         return as_sample_weight(sample_weight, n)
 
     def _x_scaling(self, moments: Moments) -> Scaling:
+        return self._plain_scaling(moments)
+
+    def _y_scaling(self, moments: Moments) -> Scaling:
+        return self._plain_scaling(moments)
+
+    # The shared work
+
+    def _plain_scaling(self, moments: Moments) -> Scaling:
         return (
             Scaling.standard(moments) if self.standardize else Scaling.identity(len(moments.mean))
         )
-
-    def _y_scaling(self, moments: Moments) -> Scaling:
-        return Iterative._x_scaling(self, moments)
-
-    # The shared work
 
     def _read(self, X: Any, y: Any, sample_weight: ArrayLike | None, partial: bool) -> Examples:
         """Starts a fit or resumes one, checks the data and learns its units."""
@@ -279,7 +283,7 @@ class Iterative(Estimator):
         return self._x_units_.moments.weight * len(examples) / len(examples.X)
 
     def _rate_is_automatic(self) -> bool:
-        return isinstance(self.learning_rate_init, str) and self.learning_rate_init == "auto"
+        return is_auto(self.learning_rate_init)
 
     def _stops_early(self, examples: Examples, has_validation: bool) -> bool:
         check_choice(self.early_stopping, "early_stopping", ("auto", True, False))

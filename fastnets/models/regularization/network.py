@@ -11,24 +11,23 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.kernel_matrix import Expansion, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
+from fastnets.models.arrays import compute_dtype, contiguous, row_slices
 from fastnets.models.base import Regressor, as_targets, seed_from
 from fastnets.models.inputs import (
     as_sample_weight,
     check_choice,
     check_integer,
     check_real,
-    compute_dtype,
-    contiguous,
     finite,
-    row_slices,
+    is_auto,
 )
-from fastnets.models.kernel_system import KernelSystem, Solver, warn_of_misfit
 from fastnets.models.norm import Coordinates, as_norm
-from fastnets.models.nystroem_solver import NystroemSolver
-from fastnets.models.regularization_tuning import Model, Sample, Tuner
+from fastnets.models.regularization.nystroem_solver import NystroemSolver
+from fastnets.models.regularization.tuning import Sample, SystemRecipe, Tuner
 from fastnets.models.resources import blas_threads, fits_in_memory, refuse_oversized
-from fastnets.models.ridge_path import check_alpha
-from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.scaling import Moments, Scaling, scales_features
+from fastnets.models.solvers.kernel_system import KernelSystem, Solver, warn_of_misfit
+from fastnets.models.solvers.ridge_path import check_alpha
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
 
@@ -135,7 +134,16 @@ class RegularizationNetwork(Regressor):
         X_val: ArrayLike | None = None,
         y_val: ArrayLike | None = None,
     ) -> Self:
-        """Fits one or many targets. ``X_val`` and ``y_val`` serve ``alpha="validation"``."""
+        """Choose whatever was left open, and solve for the weights.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), optional
+        X_val, y_val : array-like, optional
+            The rows that score ``alpha="validation"``. By default some of X are held out.
+        """
         sigma, alpha = self._check_parameters()
         X = self._start_fit(X)
         y, weights = as_targets(y, len(X)), as_sample_weight(sample_weight, len(X))
@@ -162,6 +170,16 @@ class RegularizationNetwork(Regressor):
 
         The deviation is that of the function. For a new observation, add ``noise_std_`` in
         quadrature. Its first use factorises the matrix again, and keeps the factor.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+        return_std : bool, default=False
+
+        Returns
+        -------
+        values : ndarray of shape (n_queries,) or (n_queries, n_targets)
+        deviations : ndarray of the same shape, if ``return_std``
         """
         X = self._check_X(X)
         mean = self._stream(X, self._values, 0)
@@ -181,16 +199,15 @@ class RegularizationNetwork(Regressor):
         check_integer(self.max_iter, "max_iter")
         check_real(self.tol, "tol", "(0, 1)")
         check_real(self.validation_fraction, "validation_fraction", "(0, 1)")
-        is_auto = isinstance(self.sigma, str) and self.sigma == "auto"
-        sigma = None if is_auto else check_real(self.sigma, "sigma, if not 'auto',", "(0, inf)")
+        name = "sigma, if not 'auto',"
+        sigma = None if is_auto(self.sigma) else check_real(self.sigma, name, "(0, inf)")
         return sigma, check_alpha(self.alpha)
 
     def _choose_coordinates(self, X: Array, sigma: float | None) -> float:
         """Returns the unit of σ in those coordinates."""
         d, moments = X.shape[1], Moments.of(X, "X", self._weights, self.n_jobs)
         matrix = as_norm(self.norm, d)
-        is_given = sigma is not None or matrix is not None
-        if not is_given if self.standardize == "auto" else self.standardize:
+        if scales_features(self.standardize, sigma is not None or matrix is not None):
             self._coordinates = Coordinates(Scaling.standard(moments), matrix)
             return 1.0
         # A power of two avoids overflow, and is exact. It would change the height of some kernels.
@@ -215,10 +232,7 @@ class RegularizationNetwork(Regressor):
 
     def _target_scaling(self, columns: Array) -> Scaling:
         moments = Moments.of(columns, "y", self._weights, self.n_jobs)
-        if self.fit_intercept:
-            return Scaling.standard(moments)
-        size = np.hypot(moments.mean, moments.deviation)
-        return Scaling(0 * size, np.where(size > 0, size, 1.0))
+        return Scaling.standard(moments, centered=self.fit_intercept)
 
     def _validation_sample(self, X: Any, y: Any, scaling: Scaling) -> Sample | None:
         if X is None and y is None:
@@ -254,7 +268,7 @@ class RegularizationNetwork(Regressor):
                 raise ValueError("alpha='validation' needs 2 distinct rows, but got 1 sample.")
             order, n_held = rng.permutation(n), min(math.ceil(self.validation_fraction * n), n - 1)
             some, held = some.on(order[n_held:]), some.on(order[:n_held])
-        choice = Tuner(self._model, alpha, some, held, least).choose(sigma, self.verbose)
+        choice = Tuner(self._recipe, alpha, some, held, least).choose(sigma, self.verbose)
         self._sigma = choice.sigma
         self.alpha_ = choice.path.best(choice.errors) if isinstance(alpha, str) else alpha
         if isinstance(alpha, str):
@@ -290,21 +304,21 @@ class RegularizationNetwork(Regressor):
         )
 
     @property
-    def _model(self) -> Model:
-        return Model(RADIAL_FUNCTIONS[self._kernel], self._has_intercept, self.n_jobs)
+    def _recipe(self) -> SystemRecipe:
+        return SystemRecipe(RADIAL_FUNCTIONS[self._kernel], self._has_intercept, self.n_jobs)
 
     def _system(self) -> KernelSystem:
         is_used = self._weights > 0
         points = self._coordinates.of(self.X_fit_[is_used], self.n_jobs)
         with np.errstate(over="ignore"):
             smoothing = np.minimum(self.alpha_ / self._weights[is_used], 1e290)
-        return self._model.system(points, self._sigma, smoothing)
+        return self._recipe.system(points, self._sigma, smoothing)
 
     @cached_property
     def _expansion(self) -> Expansion:
         """In float64 for any input, because large weights of both signs cancel."""
         points = self._coordinates.of(self.X_fit_, self.n_jobs)
-        centers = pack_centers(self._model.radial, points, self._sigma, self.n_jobs)
+        centers = pack_centers(self._recipe.radial, points, self._sigma, self.n_jobs)
         return Expansion(centers, self.dual_coef_.reshape(len(points), -1))
 
     @cached_property

@@ -49,9 +49,3 @@ def revised_units(
     shift = np.where(is_off, new.shift, old.shift)
     scale = np.where(is_off & ~is_blank, new.scale, old.scale)
     return Units(moments, n_rows, Scaling(shift, scale))
-
-
-def scale_only(moments: Moments) -> Scaling:
-    """Root mean square 1, for models in which zero must stay zero."""
-    size = np.hypot(moments.mean, moments.deviation)
-    return Scaling(np.zeros_like(size), np.where(size > 0, size, 1.0))

@@ -16,10 +16,10 @@ from scipy import linalg
 
 from fastnets.kernels.gram import Gram
 from fastnets.kernels.linear import ROWS_PER_TASK, join_standard, sum_gradient
-from fastnets.models.examples import Examples, is_native, padded, source_of
-from fastnets.models.inputs import compute_dtype, contiguous, row_slices
+from fastnets.models.arrays import compute_dtype, contiguous, is_native, padded, row_slices
 from fastnets.models.resources import blas_threads
 from fastnets.models.scaling import Scaling
+from fastnets.models.training.examples import Examples, source_of
 from fastnets.runtime import Array, run_tasks
 
 _EPSILON = np.finfo(np.float64).eps

@@ -13,21 +13,15 @@ from typing import Any
 import numpy as np
 
 import fastnets
-from fastnets.models import (
-    interpolants,
-    kernel_system,
-    labels,
-    norm,
-    polynomial_tail,
-    progress,
-    scaling,
-    units,
-)
+from fastnets.models import labels, norm, scaling
+from fastnets.models.interpolation import interpolants, polynomial_tail
 from fastnets.models.local import sites, smoother
 from fastnets.models.mlp import architecture, network
 from fastnets.models.neighbors import space
 from fastnets.models.rbf import layer, rates
+from fastnets.models.solvers import kernel_system
 from fastnets.models.state import Stateful
+from fastnets.models.training import progress, units
 from fastnets.runtime import Array
 
 # Files hold these names, so a name stays when its class moves or is renamed.
@@ -52,7 +46,7 @@ PARTS: dict[str, type] = {
     "coordinates": norm.Coordinates,
     "interpolation_problem": interpolants.Problem,
     "kernel_solution": kernel_system.Solution,
-    "local_settings": smoother.Settings,
+    "local_settings": smoother.LocalSettings,
     "local_sites": sites.Sites,
     "mlp_architecture": architecture.Architecture,
     "mlp_filters": architecture.Filters,

@@ -11,14 +11,13 @@ import numpy as np
 
 from fastnets.kernels.distances import METRICS
 from fastnets.kernels.mlp.activations import ACTIVATIONS
-from fastnets.kernels.mlp.layout import HUBER, LOGISTIC, POISSON, SOFTMAX
-from fastnets.kernels.optimizer import GRADIENT
+from fastnets.kernels.mlp.layout import LOSSES
+from fastnets.kernels.optimizer import N_KEPT_ROWS
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.models.base import Estimator
 from fastnets.models.inputs import check_choice, check_integer, check_real, refuse_non_finite
-from fastnets.models.interpolation import RBFInterpolator
-from fastnets.models.iterative import Iterative
-from fastnets.models.linear import LinearRegressor
+from fastnets.models.interpolation.interpolator import RBFInterpolator
+from fastnets.models.linear.regressor import LinearRegressor
 from fastnets.models.local.regressor import LocallyWeightedRegressor
 from fastnets.models.mlp.architecture import Architecture
 from fastnets.models.mlp.autoencoder import Autoencoder
@@ -26,10 +25,11 @@ from fastnets.models.mlp.base import Multilayer
 from fastnets.models.mlp.network import Network
 from fastnets.models.neighbors.nearest import NeighborsEstimator
 from fastnets.models.norm import Coordinates
-from fastnets.models.rbf.placement import HasHiddenLayer
-from fastnets.models.regularization import RegularizationNetwork
+from fastnets.models.rbf.base import HasHiddenLayer
+from fastnets.models.regularization.network import RegularizationNetwork
 from fastnets.models.scaling import Scaling
 from fastnets.models.thermometer import ThermometerEncoder
+from fastnets.models.training.iterative import Iterative
 
 _DOUBLE, _FLOAT, _INDEX = (np.float64,), (np.float32, np.float64), (np.int32, np.int64)
 
@@ -85,7 +85,7 @@ def _count_parameters(a: Architecture, d: int) -> int:
     if shared:
         _require([*map(len, (shared.image, shared.kernel, shared.pool))] == [3, 2, 2], "filters")
         _require(math.prod(shared.image) == d and min(shared.grid) > 0, "filters")
-    check_choice(a.loss, "The loss", (HUBER, LOGISTIC, POISSON, SOFTMAX))
+    check_choice(a.loss, "The loss", LOSSES)
     check_choice(a.skips, "skip_connections", (False, len(a.shapes) > 1))
     _require(len(a.activations) == len(a.shapes), "the activations")
     _require(set(a.activations) <= set(ACTIVATIONS), "the activations")
@@ -107,7 +107,7 @@ def _check_training(model: Iterative, d: int, n_outputs: int, n_parameters: int)
     _require(math.prod(vars(model).get("_target_shape_", [n_outputs])) == n_outputs, "the targets")
     _require(check_integer(model._seed_, "The seed", 0) < 2**63, "the seed")
     if progress := vars(model).get("_progress_"):
-        _table(progress.state, "the optimiser", GRADIENT, n_parameters, dtypes=_FLOAT)
+        _table(progress.state, "the optimiser", N_KEPT_ROWS, n_parameters, dtypes=_FLOAT)
         check_integer(progress.steps, "The number of steps", 0)
         if progress.best is not None:
             _table(progress.best, "the best weights", n_parameters, dtypes=[progress.state.dtype])
@@ -162,7 +162,7 @@ def _(model: NeighborsEstimator, d: int) -> None:
     check_choice(model.space_.metric, "metric", METRICS)
     if model.space_.coordinates is not None:
         _check_coordinates(model.space_.coordinates, d)
-    for name, dtypes in (("targets_", _DOUBLE), ("codes_", _INDEX), ("copies_", _DOUBLE)):
+    for name, dtypes in (("targets_", _DOUBLE), ("codes_", _INDEX), ("_row_weights_", _DOUBLE)):
         if (column := state.get(name)) is not None:
             _table(column, name, n, *[None] * (column.ndim == 2), dtypes=dtypes)
 

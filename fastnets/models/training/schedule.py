@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnets.kernels.optimizer import ADAM, MOMENTUM, NESTEROV, PLAIN, Step
-from fastnets.models.inputs import check_choice, check_integer, check_real
+from fastnets.models.inputs import check_choice, check_integer, check_real, is_auto
 
 Schedule: TypeAlias = float | Sequence[float] | Callable[[int], float]
 """A number, one number for each epoch (the last goes on), or a function of the epoch, from 0."""
@@ -61,7 +61,7 @@ class Settings:
 
 
 def _patience(model: Any, steps_per_epoch: int) -> int:
-    if isinstance(model.n_iter_no_change, str) and model.n_iter_no_change == "auto":
+    if is_auto(model.n_iter_no_change):
         if model.solver == "lbfgs":
             return 20
         # Momentum makes the loss swing over dozens of steps, and a swing is not a stall. Few rows

@@ -18,7 +18,7 @@ from scipy.linalg import LinAlgWarning, eigh, get_blas_funcs, get_lapack_funcs, 
 
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
-from fastnets.models.ridge_path import RidgePath, alphas_for
+from fastnets.models.solvers.ridge_path import RidgePath, alphas_for
 from fastnets.runtime import Array
 
 Solver = Callable[[Array], Array]

@@ -7,10 +7,10 @@ import numpy as np
 
 from fastnets.kernels.interpolation import interpolate_locally
 from fastnets.models.copies import Copies
-from fastnets.models.interpolants import MOST_FOR_ELIMINATION, Problem
-from fastnets.models.kernel_system import MISFIT_TOLERANCE
+from fastnets.models.interpolation.interpolants import MOST_FOR_ELIMINATION, Problem
 from fastnets.models.neighbors.search import SearchIndex
-from fastnets.models.width_search import refine_width, scan_widths
+from fastnets.models.solvers.kernel_system import MISFIT_TOLERANCE
+from fastnets.models.solvers.width_search import refine_width, scan_widths
 from fastnets.runtime import Array
 
 _ROWS_TO_SCAN, _ROWS_TO_REFINE, _ROWS_TO_SMOOTH = 400, 1000, 3000

@@ -14,14 +14,16 @@ from fastnets.kernels.optimizer import (
     DIFFERENTIATE,
     GRADIENT,
     MEASURE,
+    N_KEPT_ROWS,
+    N_STATE_ROWS,
     PARAMETERS,
     PLAIN,
     Step,
     step_routine,
 )
 from fastnets.kernels.training import Plan, train_chunk
-from fastnets.models.examples import Examples
-from fastnets.models.thread_choice import ThreadChoice
+from fastnets.models.training.examples import Examples
+from fastnets.models.training.thread_choice import ThreadChoice
 from fastnets.runtime import Array, compiled, team_of, thread_count
 from fastnets.simd import aligned_zeros
 
@@ -64,8 +66,8 @@ class Trainer:
         """``step`` is like those to come."""
         self.learner, self.examples, self.steps, self._step = learner, examples, 0, step
         self._n_threads = thread_count(examples.n_jobs)
-        self._states = aligned_zeros((n_shards, GRADIENT + 1, learner.size), examples.dtype)
-        self._probe = aligned_zeros((1, GRADIENT + 1, learner.size), examples.dtype)
+        self._states = aligned_zeros((n_shards, N_STATE_ROWS, learner.size), examples.dtype)
+        self._probe = aligned_zeros((1, N_STATE_ROWS, learner.size), examples.dtype)
         shape = 2, min(n_shards, self._n_threads), learner.scratch_size
         self._scratches = aligned_zeros(shape, examples.dtype)
         row_bytes = (examples.X.shape[1] + examples.y.table.shape[1]) * examples.dtype.itemsize
@@ -78,13 +80,13 @@ class Trainer:
     @property
     def state(self) -> Array:
         """A copy of the parameters, velocities and squares."""
-        return self._states[0, :GRADIENT].take(self.learner.positions, axis=1)
+        return self._states[0, :N_KEPT_ROWS].take(self.learner.positions, axis=1)
 
     def restore(self, state: Array, steps: int) -> None:
         if self.steps:  # Divergence may have left NaN in the padding.
             self._states[:] = self._scratches[:] = 0
         self.steps = steps
-        self._states[:, :GRADIENT, self.learner.positions] = state
+        self._states[:, :N_KEPT_ROWS, self.learner.positions] = state
 
     def run_epoch(self, plan: Plan, epoch: int, shuffle: bool) -> float:
         """The mean of the losses that the rows had when their turn came."""

@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fastnets import __version__
-from fastnets.models.consistency import check_state
-from fastnets.models.encoding import MODELS, Encoder, decode
 from fastnets.runtime import Array
+from fastnets.storage.consistency import check_state
+from fastnets.storage.encoding import MODELS, Encoder, decode
 
 FORMAT, VERSION = "fastnets", 1
 

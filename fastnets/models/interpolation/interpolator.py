@@ -12,29 +12,33 @@ from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgWarning
 
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
+from fastnets.models.arrays import row_slices
 from fastnets.models.copies import Copies
 from fastnets.models.inputs import (
-    as_matrix,
-    as_numeric,
-    check_integer,
-    check_real,
     column_names,
     finite,
-    refuse_hidden_values,
+    is_auto,
     refuse_other_columns,
-    row_slices,
 )
-from fastnets.models.interpolants import (
+from fastnets.models.interpolation.arguments import (
+    as_count,
+    as_degree,
+    as_epsilon,
+    as_points,
+    as_smoothing,
+    as_values,
+)
+from fastnets.models.interpolation.interpolants import (
     MOST_FOR_ELIMINATION,
     GlobalInterpolant,
     LocalInterpolant,
     Problem,
 )
-from fastnets.models.interpolation_tuning import Tuner, without_copies
-from fastnets.models.kernel_system import MISFIT_TOLERANCE, truncated_svd, warn_of_misfit
-from fastnets.models.polynomial_tail import PolynomialTail
+from fastnets.models.interpolation.polynomial_tail import PolynomialTail
+from fastnets.models.interpolation.tuning import Tuner, without_copies
 from fastnets.models.resources import blas_threads, refuse_oversized
 from fastnets.models.scaling import Scaling
+from fastnets.models.solvers.kernel_system import MISFIT_TOLERANCE, truncated_svd, warn_of_misfit
 from fastnets.models.state import Stateful
 from fastnets.runtime import Array
 
@@ -92,17 +96,17 @@ class RBFInterpolator(Stateful):
         *,
         n_jobs: int | None = None,
     ) -> None:
-        self.y, self.n_jobs = finite(_as_points(y, "y"), "y", np.float64).copy(), n_jobs
+        self.y, self.n_jobs = finite(as_points(y, "y"), "y", np.float64).copy(), n_jobs
         self._columns = column_names(y)
-        self.d, self.d_shape, self._is_complex = _as_values(d, len(self.y))
+        self.d, self.d_shape, self._is_complex = as_values(d, len(self.y))
         self.kernel = kernel.lower() if isinstance(kernel, str) else repr(kernel)
         if self.kernel not in RADIAL_FUNCTIONS:
             raise ValueError(f"`kernel` must be one of {list(RADIAL_FUNCTIONS)}, got {kernel!r}.")
-        smooths, widens = _is_auto(smoothing), _is_auto(epsilon)
-        self.smoothing = _as_smoothing(0.0 if smooths else smoothing, len(self.y))
-        self.epsilon = 1.0 if widens else _as_epsilon(epsilon, self.kernel)
-        self.degree = _as_degree(degree, self.kernel)
-        self.neighbors = None if neighbors is None else _as_count(neighbors, len(self.y))
+        smooths, widens = is_auto(smoothing), is_auto(epsilon)
+        self.smoothing = as_smoothing(0.0 if smooths else smoothing, len(self.y))
+        self.epsilon = 1.0 if widens else as_epsilon(epsilon, self.kernel)
+        self.degree = as_degree(degree, self.kernel)
+        self.neighbors = None if neighbors is None else as_count(neighbors, len(self.y))
         widens = widens and not RADIAL_FUNCTIONS[self.kernel].is_polyharmonic
         with blas_threads(n_jobs):
             base = self._standardize(merges=not smooths)
@@ -147,7 +151,7 @@ class RBFInterpolator(Stateful):
             _check_rank(tail.values(points), n_terms, n)
         return Problem(self.kernel, 1.0, points, targets, smoothing, degree, tail)
 
-    def _shape(self, epsilon: float) -> tuple[float, float]:
+    def _sigma_and_factor(self, epsilon: float) -> tuple[float, float]:
         """σ, and the factor from SciPy's kernel, and so from its smoothing, to ours."""
         radial = RADIAL_FUNCTIONS[self.kernel]
         with np.errstate(over="ignore", divide="ignore"):
@@ -164,7 +168,7 @@ class RBFInterpolator(Stateful):
         return float(sigma), float(sigma**radial.sigma_power)
 
     def _with_epsilon(self, base: Problem, epsilon: float) -> Problem:
-        sigma, factor = self._shape(epsilon)
+        sigma, factor = self._sigma_and_factor(epsilon)
         return replace(base, sigma=sigma, smoothing=base.smoothing * factor)
 
     def _tune(self, base: Problem, smooths: bool, widens: bool) -> Problem:
@@ -177,7 +181,7 @@ class RBFInterpolator(Stateful):
         if smooths:
             ours = tuner.smoothing(self._with_epsilon(distinct, self.epsilon))
             ours *= len(base.points) / len(distinct.points)  # Copies pull harder on the fit.
-            self.smoothing = np.full(len(self.y), ours / self._shape(self.epsilon)[1])
+            self.smoothing = np.full(len(self.y), ours / self._sigma_and_factor(self.epsilon)[1])
             return replace(base, smoothing=self.smoothing)
         return base
 
@@ -197,7 +201,7 @@ class RBFInterpolator(Stateful):
 
     def _evaluate(self, x: ArrayLike, differentiate: bool) -> Array:
         refuse_other_columns(column_names(x), "`x`", self._columns, "`y`")
-        x, n_features, interpolant = _as_points(x, "x"), self.y.shape[1], self._interpolant
+        x, n_features, interpolant = as_points(x, "x"), self.y.shape[1], self._interpolant
         if x.shape[1] != n_features:
             raise ValueError(
                 f"Expected the second axis of `x` to have length {n_features}, not {x.shape[1]}."
@@ -228,86 +232,15 @@ class RBFInterpolator(Stateful):
         return out.reshape(len(x), *self.d_shape, -1)
 
 
-def _is_auto(setting: Any) -> bool:
-    return isinstance(setting, str) and setting == "auto"
-
-
-def _as_points(points: ArrayLike, name: str) -> Array:
-    array = as_numeric(points, name)
-    if array.ndim != 2:
-        raise ValueError(f"`{name}` must be a 2-dimensional array. Its shape is {array.shape}.")
-    return as_matrix(array, name)
-
-
-def _as_values(d: ArrayLike, n_sites: int) -> tuple[Array, tuple[int, ...], bool]:
-    """Real columns, two for each complex one; the shape of a value; whether it is complex."""
-    refuse_hidden_values(d, "d")
-    is_complex = np.iscomplexobj(d)
-    values = np.asarray(d) if is_complex else as_numeric(d, "d")
-    if values.shape[:1] != (n_sites,) or values.size == 0:
-        raise ValueError(
-            f"Expected the first axis of `d` to have length {n_sites}, and no axis to be empty. "
-            f"Its shape is {values.shape}."
-        )
-    columns = np.array(values, complex if is_complex else float, order="C").reshape(n_sites, -1)
-    return finite(columns.view(float), "d", np.float64), values.shape[1:], is_complex
-
-
-def _as_smoothing(smoothing: Any, n_sites: int) -> Array:
-    if isinstance(smoothing, str):
-        raise ValueError(f"`smoothing` must be 'auto' or numbers, got {smoothing!r}.")
-    amounts = finite(as_numeric(smoothing, "smoothing"), "smoothing", np.float64)
-    if amounts.shape not in ((), (n_sites,)) or amounts.min() < 0:
-        raise ValueError(
-            f"Expected `smoothing` to be 'auto', a number or {n_sites} numbers, and not negative."
-        )
-    return np.full(n_sites, amounts)
-
-
-def _as_epsilon(epsilon: Any, kernel: str) -> float:
-    if epsilon is not None:
-        return check_real(np.asarray(epsilon)[()], "epsilon, if not 'auto',", "(0, inf)")
-    if not RADIAL_FUNCTIONS[kernel].is_polyharmonic:
-        raise ValueError(f"`epsilon` must be specified for {kernel!r}: give a number, or 'auto'.")
-    return 1.0
-
-
-def _whole(number: Any) -> Any:
-    return int(number) if isinstance(number, float) and number.is_integer() else number
-
-
-def _as_count(neighbors: Any, n_sites: int) -> int:
-    return (
-        n_sites
-        if neighbors == math.inf
-        else min(check_integer(_whole(neighbors), "neighbors"), n_sites)
-    )
-
-
-def _as_degree(degree: Any, kernel: str) -> int:
-    least = RADIAL_FUNCTIONS[kernel].min_degree
-    degree = max(least, 0) if degree is None else check_integer(_whole(degree), "`degree`", -1)
-    if -1 < degree < least:
-        message = (
-            f"`degree` should not be below {least} for {kernel!r}: the system may be singular."
-        )
-        warnings.warn(message, UserWarning, stacklevel=3)
-    return degree
-
-
 def _merge_equal_sites(points: Array, targets: Array, smoothing: Array) -> tuple[Array, ...]:
     """One site with the mean value for each set of equal ones that have no smoothing."""
-    is_exact = smoothing == 0
-    bits = (points[is_exact] + 0.0).view(np.uint64)
-    mixers = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) | 1
-    if np.diff(np.sort(bits @ mixers)).all():  # Sorting whole rows would take ten times as long.
-        return points, targets, smoothing
-    labels = np.where(is_exact, -1, np.arange(len(points)))
+    labels = np.where(smoothing == 0, -1, np.arange(len(points)))
     firsts, groups, counts = Copies.among(points, labels[:, None])
-    sums, order = np.zeros((len(firsts), targets.shape[1])), np.argsort(firsts)
+    if len(firsts) == len(points):
+        return points, targets, smoothing
+    sums = np.zeros((len(firsts), targets.shape[1]))
     np.add.at(sums, groups, targets)
-    means = sums / counts[:, None]
-    return points[firsts[order]], means[order], smoothing[firsts[order]]
+    return points[firsts], sums / counts[:, None], smoothing[firsts]
 
 
 def _check_rank(terms: Array, n_terms: int, n_sites: int) -> None:

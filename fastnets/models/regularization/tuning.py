@@ -9,12 +9,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastnets.kernels.radial import RadialFunction
+from fastnets.models.arrays import row_slices
 from fastnets.models.copies import Copies
-from fastnets.models.inputs import row_slices
-from fastnets.models.kernel_system import KernelSystem
 from fastnets.models.resources import refuse_oversized
-from fastnets.models.ridge_path import RidgePath
-from fastnets.models.width_search import refine_width, scan_widths
+from fastnets.models.solvers.kernel_system import KernelSystem
+from fastnets.models.solvers.ridge_path import RidgePath
+from fastnets.models.solvers.width_search import refine_width, scan_widths
 from fastnets.runtime import Array
 
 _ROWS_TO_SCAN, _ROWS_TO_REFINE = 500, 1500
@@ -46,7 +46,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class SystemRecipe:
     """A regularization network, but for σ and α."""
 
     radial: RadialFunction
@@ -71,7 +71,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Tuner:
-    model: Model
+    recipe: SystemRecipe
     alpha: str | float
     training: Sample
     validation: Sample | None
@@ -93,7 +93,7 @@ class Tuner:
 
             if sigma is None:
                 sigma = typical_distance(self.training)
-                if not self.model.radial.is_polyharmonic:
+                if not self.recipe.radial.is_polyharmonic:
                     start = scan_widths(error(_ROWS_TO_SCAN), sigma, self.training.points)
                     sigma = refine_width(error(_ROWS_TO_REFINE), start)
             return trial(n if isinstance(self.alpha, str) else min(n, 2), sigma)
@@ -103,7 +103,7 @@ class Tuner:
 
     def _try(self, sigma: float) -> Choice:
         points, targets, weights, recurrences = self.training
-        system, roots = self.model.system(points, sigma, 0 * weights), np.sqrt(weights)[:, None]
+        system, roots = self.recipe.system(points, sigma, 0 * weights), np.sqrt(weights)[:, None]
         path, vectors = system.ridge_path(roots, targets, self.least_alpha)
         if isinstance(self.alpha, str):
             path = system.steady_part(path, roots)
@@ -112,7 +112,7 @@ class Tuner:
         if self.validation is not None:
             errors = self._validate(system, path, roots * vectors, self.validation)
         elif self.alpha == "gcv":
-            errors = path.generalized(len(points), self.model.has_intercept) / weights.sum()
+            errors = path.generalized(len(points), self.recipe.has_intercept) / weights.sum()
         else:
             errors = path.leave_one_out(vectors, recurrences=recurrences) / weights.sum()
         return Choice(sigma, path, errors / targets.shape[1])
@@ -120,7 +120,7 @@ class Tuner:
     def _validate(self, system: KernelSystem, path: RidgePath, basis: Array, held: Sample) -> Array:
         _, targets, weights, _ = self.training
         # The intercept is whatever makes the weighted mean residual zero.
-        shares = (self.model.has_intercept * weights / weights.sum())[:, None]
+        shares = (self.recipe.has_intercept * weights / weights.sum())[:, None]
         mean_row, mean_target = system.multiply(shares).T, shares.T @ targets
         errors = np.zeros(len(path.alphas))
         for rows in row_slices(len(held.points), 8 * len(weights)):

@@ -1,0 +1,1 @@
+"""Interpolation of scattered data."""

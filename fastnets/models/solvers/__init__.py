@@ -1,0 +1,1 @@
+"""Dense solves and searches that several kernel methods share."""

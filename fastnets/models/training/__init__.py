@@ -1,0 +1,1 @@
+"""The training loop that the linear, multilayer and RBF models share."""

@@ -1,0 +1,1 @@
+"""Models in files: the container, the encoding of their state, and the checks on loading."""
