@@ -161,6 +161,13 @@ def test_batches_larger_than_a_slab_and_a_chunk(rng, batch_size):
     assert_trains_like(twin, X, targets, OPTIMIZERS["adam"], batch_size)
 
 
+@pytest.mark.parametrize("batch_size", [257, 1111, "full"])
+def test_pieces_of_a_large_batch_take_many_rounds(rng, batch_size):
+    twin = random_twin(rng, [(3, 9), (9, 2)], ["tanh", "identity"])
+    X, targets = rng.normal(size=(40_003, 3)), rng.normal(size=(40_003, 2))
+    assert_trains_like(twin, X, targets, OPTIMIZERS["adam"], batch_size)
+
+
 @pytest.mark.parametrize(
     ("image", "kernel", "pool", "n_filters", "n_pools"),
     [
@@ -186,8 +193,9 @@ def test_convolution(rng, image, kernel, pool, n_filters, n_pools):
         {"batch_size": "full", "smoothness": 0.1},
     ],
 )
-def test_threads_do_not_change_the_bits(rng, options):
-    X, y = rng.normal(size=(1500, 211)).astype(np.float32), rng.normal(size=1500)
+@pytest.mark.parametrize("d", [5, 211])
+def test_threads_do_not_change_the_bits(rng, options, d):
+    X, y = rng.normal(size=(1500, d)).astype(np.float32), rng.normal(size=1500)
     common = {"solver": "sgd", "momentum": 0, "max_iter": 2, "tol": None, "random_state": 0}
     one, two = (MLPRegressor(n_jobs=n, **common, **options).fit(X, y) for n in (1, 2))
     assert one.loss_curve_ == two.loss_curve_

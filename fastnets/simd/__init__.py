@@ -22,6 +22,7 @@ from fastnets.simd.microkernel import (
     add_product,
     aligned_zeros,
     keep_rolled,
+    opaque,
     panel_width,
     register_tile,
 )
@@ -93,6 +94,7 @@ __all__ = [
     "maximum",
     "minimum",
     "one_lane",
+    "opaque",
     "panel_width",
     "prefetch",
     "register_tile",

@@ -82,6 +82,17 @@ def keep_rolled() -> tuple[Any, Emitter]:
     return types.void, emit
 
 
+@primitive
+def opaque(number: Any) -> tuple[Any, Emitter]:
+    """The same integer. LLVM then works out addresses on the spot, and keeps none on the stack."""
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        identity = ir.FunctionType(value.type, [value.type])
+        return builder.asm(identity, "", "=r,0", [value], side_effect=True)
+
+    return types.intp, emit
+
+
 @lanewise
 def add_product(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
     return fma(a, b, total)

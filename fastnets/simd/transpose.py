@@ -7,7 +7,7 @@ from llvmlite import ir
 from fastnets.runtime import Array, compiled, primitive
 from fastnets.runtime.routine import Emitter
 from fastnets.simd.memory import load_rows, store_tile
-from fastnets.simd.microkernel import keep_rolled
+from fastnets.simd.microkernel import opaque
 from fastnets.simd.tile import INT32, pack, unpack, width, zeros
 
 
@@ -67,8 +67,7 @@ def transpose_block(
     lanes = width(like)
     for j in range(0, n_columns, lanes):
         for i in range(0, n_rows, lanes):
-            at = source_at + i * source_stride + j
-            tile = transposed(load_rows(source, at, source_stride, like, lanes))
-            at = target_at + j * target_stride + i
-            store_tile(target, at, target_stride, tile, lanes, lanes)
-            keep_rolled()
+            at = opaque(source_at + i * source_stride + j)
+            tile = transposed(load_rows(source, at, opaque(source_stride), like, lanes))
+            at = opaque(target_at + j * target_stride + i)
+            store_tile(target, at, opaque(target_stride), tile, lanes, lanes)

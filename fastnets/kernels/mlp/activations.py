@@ -1,6 +1,6 @@
 """What a unit does with its net input."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastnets.kernels.mlp.layout import Work
 from fastnets.kernels.randomness import uniform
@@ -16,6 +16,15 @@ ACTIVATIONS = {
     "logistic": (0, 0.5, 0.5, 0.5),
     "lecun_tanh": (0, 1.716, 2 / 3, 0),
 }
+
+
+class Activation(NamedTuple):
+    """A copy of a layer's fields, which a loop need not read again after each store."""
+
+    leak: float
+    amplitude: float
+    steepness: float
+    lift: float
 
 
 @lanewise

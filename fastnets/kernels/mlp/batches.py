@@ -3,6 +3,7 @@
 Threads first share the examples, for both passes. Then they exchange whichever is smaller. Either
 they share the weights, read each other's units, and step each block while its gradient is in the
 cache; or each piece of the batch sums a gradient of its own. Sizes alone decide, never the team.
+A piece has one panel, which it refills for many rounds, so that exchanges are rare.
 """
 
 from typing import Any
@@ -34,14 +35,16 @@ from fastnets.simd import (
     zeros,
 )
 
-_MOST_PIECES = 8
+LOSS_STRIDE = 16  # Keeps the panels' losses on cache lines of their own.
+_MOST_PIECES, _MOST_ROUNDS = 8, 16
 
 
 @compiled
 def train_batches(
     take_step: None, team: Team, net: Net, state: Array, scratch: Array, chunk: Chunk, plan: Plan
 ) -> float:
-    most_rows = net.most_panels * _examples_per_panel(net, state, plan.step.kind)
+    n_rounds = _MOST_ROUNDS if _count_pieces(net, net.most_panels, state) else 1
+    most_rows = n_rounds * net.most_panels * _examples_per_panel(net, state, plan.step.kind)
     return run_batches(_learn, most_rows, (team, net, state, scratch), chunk, plan)
 
 
@@ -56,18 +59,18 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
     team, net, state, scratch = context
     lanes, size, learns = width(panel_row(state)), state.shape[1], slab.step.kind != MEASURE
     work_size = net.most_panels * net.n_units * lanes
-    parameters, losses = state[PARAMETERS], scratch[-net.most_panels :]
+    parameters, losses = state[PARAMETERS], scratch[-net.most_panels * LOSS_STRIDE :]
     if net.objective.weight_noise and learns:
         parameters = scratch[3 * work_size : 3 * work_size + size]
         add_noise(state[PARAMETERS], net.objective.weight_noise, mix(slab.key, 0), parameters)
     work, pieces = carve_work(scratch, work_size, parameters), scratch[3 * work_size + size :]
     n_panels = -((slab.start - slab.stop) // _examples_per_panel(net, state, slab.step.kind))
-    n_pieces = _count_pieces(n_panels, n_panels * lanes * net.n_units, size) * learns
-    n_pieces *= filter_count(net.convolution) == 0
+    n_pieces = _count_pieces(net, min(n_panels, net.most_panels), state)
+    n_panels = n_pieces or n_panels
     n_tasks = n_pieces or min(team.size, n_panels)
-    shares = n_panels, n_tasks, size * (n_pieces > 0)
-    spread(team, _pass_panels, n_tasks, (net, work, chunk, slab, shares, pieces, losses))
-    if n_pieces:
+    shares = n_panels, n_tasks, size * (n_pieces > 0 and learns)
+    spread(team, _pass_share, n_tasks, (net, work, chunk, slab, shares, pieces, losses))
+    if n_pieces and learns:
         _follow_pieces(net, state, slab, pieces, n_pieces)
     elif learns:
         # A small network's state stays in the cache, if each thread keeps to the same blocks.
@@ -76,22 +79,22 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
         spread(team, _learn_blocks, n_tasks, (net, work, state, slab, n_panels, n_tasks))
     loss = 0.0
     for panel in range(n_panels):
-        loss += losses[panel]
+        loss += losses[panel * LOSS_STRIDE]
         keep_rolled()
     return loss
 
 
 @inlined
-def _count_pieces(n_panels: int, n_values: int, n_parameters: int) -> int:
+def _count_pieces(net: Net, n_panels: int, state: Array) -> int:
     """A power of two, or 0 if gradients would be more to exchange than the units' values."""
-    count = 1
-    while 2 * count <= min(n_panels, n_values // (2 * n_parameters), _MOST_PIECES):
+    n_values, count = n_panels * width(panel_row(state)) * net.n_units, 1
+    while 2 * count <= min(n_panels, n_values // (2 * state.shape[1]), _MOST_PIECES):
         count *= 2
-    return count if count > 1 else 0
+    return count if count > 1 and filter_count(net.convolution) == 0 else 0
 
 
 @compiled
-def _pass_panels(
+def _pass_share(
     task: int,
     thread: int,
     net: Net,
@@ -103,30 +106,43 @@ def _pass_panels(
     losses: Array,
 ) -> None:
     n_panels, n_tasks, piece_size = shares
+    start, stop = task * n_panels // n_tasks, (task + 1) * n_panels // n_tasks
+    per_panel = _examples_per_panel(net, work.values, slab.step.kind)
+    for panel in range(start, stop):
+        losses[panel * LOSS_STRIDE] = 0
+        keep_rolled()
+    for row in range(slab.start, slab.stop - start * per_panel, n_panels * per_panel):
+        key = slab.key if row == slab.start else mix(slab.key, row - slab.start)
+        rest = Slab(row, slab.stop, slab.opens, slab.closes, slab.share, slab.step, key)
+        for first in range(start, stop, net.group):
+            _pass_panels(net, work, chunk, rest, first, min(first + net.group, stop), losses)
+        for block in range(len(net.blocks) + 1 if piece_size else 0):
+            sum_block(net, work, block, start, stop, pieces[task * piece_size :], row > slab.start)
+
+
+@inlined
+def _pass_panels(
+    net: Net, work: Work, chunk: Chunk, slab: Slab, first: int, last: int, losses: Array
+) -> None:
     like, learns = panel_row(work.values), slab.step.kind != MEASURE
     smoothness = net.objective.smoothness
     smooths = learns and smoothness is not None
-    start, stop = task * n_panels // n_tasks, (task + 1) * n_panels // n_tasks
-    for first in range(start, stop, net.group):
-        last = min(first + net.group, stop)
-        for panel in range(first, last):
-            _enter(net, work, chunk, slab, panel)
-            if smooths:
-                displace(smoothness, net, work, panel, mix(slab.key, 1))
-        forward(net, work, first, last, net.objective.dropout * learns, slab.key)
-        for panel in range(first, last):
-            at = panel * net.n_units * width(like)
-            losses[panel] = find_penalty(smoothness, net, work, at, slab.share) if smooths else 0.0
-            losses[panel] += lane_sum(apply_loss(net, work, at, slab.share, learns, like))
-            if smooths:
-                add_penalty_deltas(smoothness, net, work, at)
-            for layer in net.layers[: len(net.layers) * learns]:
-                swap_layout(net, work, panel, layer.source, layer.n_hidden, True)
-        if learns:
-            backward(net, work, first, last)
-    if piece_size:
-        for block in range(len(net.blocks) + 1):
-            sum_block(net, work, block, start, stop, pieces[task * piece_size :], False)
+    for panel in range(first, last):
+        _enter(net, work, chunk, slab, panel)
+        if smooths:
+            displace(smoothness, net, work, panel, mix(slab.key, 1))
+    forward(net, work, first, last, net.objective.dropout * learns, slab.key)
+    for panel in range(first, last):
+        at = panel * net.n_units * width(like)
+        loss = find_penalty(smoothness, net, work, at, slab.share) if smooths else 0.0
+        loss += lane_sum(apply_loss(net, work, at, slab.share, learns, like))
+        losses[panel * LOSS_STRIDE] += loss
+        if smooths:
+            add_penalty_deltas(smoothness, net, work, at)
+        for layer in net.layers[: len(net.layers) * learns]:
+            swap_layout(net, work, panel, layer.source, layer.n_hidden, True)
+    if learns:
+        backward(net, work, first, last)
 
 
 @compiled

@@ -5,7 +5,7 @@ net[o] = bias[o] + Σᵢ w[o, i] value[i]        delta[i] = slope[i] Σₒ w[o, 
 
 from typing import Any
 
-from fastnets.kernels.mlp.activations import activate, drop_out
+from fastnets.kernels.mlp.activations import Activation, activate, drop_out
 from fastnets.kernels.mlp.convolution import convolve
 from fastnets.kernels.mlp.layout import Net, Work, panel_row, panel_tile
 from fastnets.runtime import compiled
@@ -18,6 +18,7 @@ from fastnets.simd import (
     load,
     load_column,
     load_rows,
+    opaque,
     store,
     store_tile,
     transpose_block,
@@ -58,11 +59,11 @@ def _sum_inputs(net: Net, work: Work, layer: Any, first: int, last: int) -> None
     like, n_out, out_stride = panel_tile(work.values), layer.n_out, layer.out_stride
     lanes = width(like)
     for o in range(0, n_out, TILE_ROWS):
-        start = layer.weights + o * out_stride
+        start = opaque(layer.weights + o * out_stride)
         weights = Rows(work.parameters, start, out_stride, layer.in_stride, n_out - o)
         coming = Panel(work.parameters, start + TILE_ROWS * out_stride, TILE_ROWS)
         for panel in range(first, last):
-            at = panel * net.n_units * lanes
+            at = opaque(panel * net.n_units * lanes)
             bias = load_column(work.parameters, net.biases + layer.target + o, 1, like, n_out - o)
             inputs = Panel(work.values, at + layer.source * lanes, lanes)
             total = accumulate(add_product, like + bias, weights, inputs, layer.n_in, coming)
@@ -72,8 +73,9 @@ def _sum_inputs(net: Net, work: Work, layer: Any, first: int, last: int) -> None
 @compiled
 def _activate_units(work: Work, layer: Any, start: int) -> None:
     like = panel_row(work.values)
+    activation = Activation(layer.leak, layer.amplitude, layer.steepness, layer.lift)
     for at in range(start, start + layer.n_out * width(like), width(like)):
-        value, slope = activate(layer, load(work.values, at, like))
+        value, slope = activate(activation, load(work.values, at, like))
         store(work.values, at, value)
         store(work.deltas, at, slope)
 

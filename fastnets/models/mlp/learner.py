@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastnets.kernels.mlp import blocks
-from fastnets.kernels.mlp.batches import train_batches
+from fastnets.kernels.mlp.batches import LOSS_STRIDE, train_batches
 from fastnets.kernels.mlp.layout import PANEL_VECTORS, Objective
 from fastnets.kernels.mlp.samples import train_samples
 from fastnets.models.mlp.architecture import Architecture
@@ -37,7 +37,7 @@ def learner_for(
     net = packing.net
     work_size = net.most_panels * net.n_units * packing.panel_lanes
     # After the units come the noisy weights, the pieces' gradients and the panels' losses.
-    scratch_size = 3 * work_size + packing.size + work_size // 2 + net.most_panels
+    scratch_size = 3 * work_size + packing.size + work_size // 2 + net.most_panels * LOSS_STRIDE
     if per_sample is blocks.train_blocks:
         scratch_size += blocks.scratch_size(a.n_inputs, int(net.layers[0]["in_stride"]))
     n_weights = sum(n_in * n_out for n_in, n_out in a.shapes)
