@@ -171,7 +171,7 @@ def test_grid_proves_ordinary_queries_and_no_others(rng):
 @both_algorithms
 @pytest.mark.parametrize("radius", [0.0, 3.0, 9.0, np.inf])
 def test_radius(rng, dtype, algorithm, radius):
-    points, queries = lattice(rng, 1700, 4, dtype), lattice(rng, 270, 4, dtype)
+    points, queries = lattice(rng, 2700, 4, dtype), lattice(rng, 270, 4, dtype)
     offsets, distances, indices = SearchIndex(points, algorithm).query_radius(queries, radius, None)
     table, order = twin.kneighbors(points, queries, len(points))
     assert_array_equal(np.diff(offsets), (table <= radius).sum(axis=1))

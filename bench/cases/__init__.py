@@ -1,7 +1,7 @@
 """The case table, one module for each family."""
 
 from bench.case import TABLE
-from bench.cases import kernels, linear, local, mlp, neighbors, rbf, real, techniques, use
+from bench.cases import kernels, linear, local, mlp, neighbors, rbf, real, small, techniques, use
 
 __all__ = [
     "TABLE",
@@ -12,6 +12,7 @@ __all__ = [
     "neighbors",
     "rbf",
     "real",
+    "small",
     "techniques",
     "use",
 ]

@@ -56,6 +56,13 @@ def matvec(lib, n, dtype=np.float32, columns=(), sigma=0.3):
     return Job(lambda: lib.kernel_matvec(X, Y, weights, sigma=sigma))
 
 
+@cases(row("d3", d=3), row("d41", n=100_000, d=41), n=1_000_000, rivals=("scipy",), tolerance=1e-9)
+def distances(lib, n, d):
+    """From one point to many."""
+    X, Y = points(1, d), points(n, d, seed=1)
+    return Job(lambda: lib.kernel_matrix(X, Y, kernel="linear"))
+
+
 @cases(n=16_000)
 def operator(lib, n):
     K = lib.kernel_operator(points(n, 3), sigma=0.3)

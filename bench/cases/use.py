@@ -1,5 +1,6 @@
 """Using a model: predictions, slopes, streams, frames, files and Dask."""
 
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -48,7 +49,7 @@ def gradient(lib, n, model):
     return Job(lambda: trained.gradient(X))
 
 
-@cases(n=5000)
+@cases(n=5000, rivals=("sklearn_gp",), tolerance=1e-6)
 def predict_std(lib, n):
     trained, X = fitted(lib, "regularization"), waves(n, 8).X
     return Job(lambda: trained.predict(X, return_std=True))
@@ -74,11 +75,26 @@ def partial_fit(lib, n):
     return Job(stream, lambda model: model.predict(X_test), y_test)
 
 
-@cases(row("pandas", package="pandas"), row("polars", package="polars"), n=1_000_000)
+FRAMES = row("pandas", package="pandas"), row("polars", package="polars")
+
+
+def as_frame(X, package):
+    return import_module(package).DataFrame(dict(zip("abcdefgh", X.T, strict=True)))
+
+
+@cases(*FRAMES, n=1_000_000, rivals=("sklearn",))
 def frame(lib, n, package):
     X, y, *_ = waves(n, 8)
-    table = __import__(package).DataFrame(dict(zip("abcdefgh", X.T, strict=True)))
+    table = as_frame(X, package)
     return Job(lambda: lib.LinearRegressor().fit(table, y).predict(table), truth=y)
+
+
+@cases(*FRAMES, n=2000, rivals=("sklearn",), target=8)
+def one_row_of_frame(lib, n, package):
+    X, y, X_test, y_test = waves(n, 8)
+    trained, rows = MODELS["mlp"](lib).fit(as_frame(X, package), y), as_frame(X_test, package)
+    x = rows[:1]
+    return Job(lambda: trained.predict(x), lambda _: trained.predict(rows), y_test)
 
 
 @cases(*(row(name, model=name) for name in ("linear", "mlp", "rbf")), n=200_000)

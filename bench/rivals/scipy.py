@@ -2,10 +2,16 @@
 
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
 
 from bench.rivals._index import Index
 
-__all__ = ["NearestNeighbors", "RBFInterpolator"]
+__all__ = ["NearestNeighbors", "RBFInterpolator", "kernel_matrix"]
+
+
+def kernel_matrix(X, Y, kernel):
+    assert kernel == "linear"
+    return cdist(X, Y)
 
 
 class NearestNeighbors(Index):
@@ -16,3 +22,6 @@ class NearestNeighbors(Index):
 
     def kneighbors(self, Q):
         return self.index.query(Q, self.k, workers=self.threads(Q))
+
+    def radius_neighbors(self, Q, radius, return_distance):
+        return self.index.query_ball_point(Q, radius, workers=self.threads(Q))

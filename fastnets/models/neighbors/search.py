@@ -38,11 +38,11 @@ _ALWAYS_TREE_FEATURES = 4
 _USUALLY_TREE_FEATURES = 8
 _TRIAL_POINTS = 4096
 _TRIAL_QUERIES = 32
-_TRIAL_PAIRS = 2**15
 _TRIAL_K = 8
 _CONTRAST_POINTS = 512
 _TRIAL_CYCLES = 2e7
 _FIRST_GUESS = 32  # Of the number of points within a radius.
+_SCANNED_POINTS = 2048  # So few are scanned sooner than a second guess is tried.
 _WIDE_SHARE = 0.2  # Of the points, in one dimension. A wider radius calls for a scan.
 _COARSE_QUERIES = 1000  # Enough to repay a second grid.
 
@@ -119,7 +119,10 @@ class SearchIndex:
     ) -> tuple[Array, Array, Array]:
         """Offsets, distances and indices, in CSR form, of the points up to the radius."""
         k, job = _FIRST_GUESS, _RadiusJob(radius, by_distance, 1, n_jobs)
-        if len(queries) > _TRIAL_QUERIES and len(queries) * len(self._points) > _TRIAL_PAIRS:
+        is_batch = len(queries) > _TRIAL_QUERIES
+        if is_batch and len(self._points) <= _SCANNED_POINTS:
+            k = len(self._points)
+        elif is_batch:
             trials = _sample(queries, min(len(queries) // 64 + 2, _TRIAL_QUERIES))
             trial = _RadiusJob(radius, False, len(queries) // len(trials), n_jobs)
             counts = self._within(trials, k, trial)[0]

@@ -10,8 +10,11 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.kernels.rbf import network as kernels
 from fastnets.kernels.rbf.shapes import SHAPES
+from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
 from fastnets.simd import aligned_zeros
+
+_COLUMNS_FOR_BLAS_THREADS = 64
 
 
 @dataclass(frozen=True)
@@ -115,13 +118,19 @@ class PackedNetwork:
 
     def input_gradient(self, X: Array, n_jobs: int | None) -> Array:
         """Σⱼ 2 wⱼ slopeⱼ CⱼᵀCⱼ (x − tⱼ), of shape (rows, outputs, features)."""
-        slopes = np.empty((len(X), len(self.layer)))
-        kernels.fill_design(self.network.radial.slope, self.network, self.state, X, slopes, n_jobs)
-        metrics = self.layer.metrics()
-        anchors, parts = _times(metrics, self.layer.centers), []
-        for weights in self.output[:-1].T:
-            pulls = slopes * (2 * weights)
-            parts.append(_times(np.tensordot(pulls, metrics, 1), X) - pulls @ anchors)
+        (m, d), metrics = self.layer.centers.shape, self.layer.metrics()
+        # One product serves both terms, and round units need only one column for the first.
+        factors = metrics[:, :1] if self.layer.covariance == "spherical" else metrics
+        terms = np.hstack([_times(metrics, self.layer.centers), factors.reshape(m, -1)])
+        # Either our threads work or those of BLAS, since both pools spin when idle.
+        is_wide = terms.shape[1] * self.output.shape[1] > _COLUMNS_FOR_BLAS_THREADS
+        ours, theirs = (1, n_jobs) if is_wide else (n_jobs, 1)
+        slopes, parts = np.empty((len(X), m)), []
+        kernels.fill_design(self.network.radial.slope, self.network, self.state, X, slopes, ours)
+        with blas_threads(theirs):
+            for weights in self.output[:-1].T:
+                anchors, sums = np.hsplit(slopes @ (terms * (2 * weights[:, None])), [d])
+                parts.append(_times(sums.reshape(-1, *factors.shape[1:]), X) - anchors)
         return np.stack(parts, axis=1)
 
 

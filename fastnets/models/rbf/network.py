@@ -11,7 +11,6 @@ from fastnets.models.base import Regressor
 from fastnets.models.labels import NetworkClassifier
 from fastnets.models.rbf.fitting import RBFNetworkFitting, can_step
 from fastnets.models.rbf.layer import PackedNetwork
-from fastnets.models.resources import blas_threads
 from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
@@ -64,11 +63,10 @@ class _RBFNetwork(RBFNetworkFitting):
         factors = self._y_units_.scaling.scale[:, None] / self._input_scaling_.scale
 
         def gradients(network: PackedNetwork, rows: Array) -> Array:
-            return network.input_gradient(rows, 1) * factors  # BLAS has the threads.
+            return network.input_gradient(rows, self.n_jobs) * factors
 
         spare = len(self._layer_) + 2 * self._layer_.shapes.shape[1]
-        with blas_threads(self.n_jobs):
-            return self._map_rows(gradients, X, factors.shape, spare)
+        return self._map_rows(gradients, X, factors.shape, spare)
 
 
 class RBFNetworkRegressor(Regressor, _RBFNetwork):

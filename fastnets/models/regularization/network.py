@@ -26,7 +26,7 @@ from fastnets.models.regularization.nystroem_solver import NystroemSolver
 from fastnets.models.regularization.tuning import Sample, SystemRecipe, Tuner
 from fastnets.models.resources import blas_threads, fits_in_memory, refuse_oversized
 from fastnets.models.scaling import Moments, Scaling, scales_features
-from fastnets.models.solvers.kernel_system import KernelSystem, Solver, warn_of_misfit
+from fastnets.models.solvers.kernel_system import KernelSystem, warn_of_misfit
 from fastnets.models.solvers.ridge_path import check_alpha
 from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
@@ -34,6 +34,9 @@ from fastnets.runtime import Array
 _MOST_ROWS_FOR_DIRECT = 20_000
 # Shares of the largest eigenvalue. Below them, rounding spoils the solution or stalls the steps.
 _LEAST_ALPHA = {"direct": 1e-12, "cg": 1e-7}
+
+_Halves = tuple[Array, Array]
+"""Two forms of some columns. For any a and b, aᵀA⁻¹b is a's first times b's second."""
 
 
 class RegularizationNetwork(Regressor):
@@ -322,20 +325,23 @@ class RegularizationNetwork(Regressor):
         return Expansion(centers, self.dual_coef_.reshape(len(points), -1))
 
     @cached_property
-    def _posterior(self) -> tuple[KernelSystem, Solver, Array]:
-        """The system without its intercept, a solver for it, and its solution for the intercept."""
+    def _posterior(self) -> tuple[KernelSystem, Callable[[Array], _Halves], _Halves | None]:
+        """The system A without its intercept, a function to ``_Halves``, and the intercept's."""
         full = self._system()
         if not full.is_definite:
             raise ValueError("return_std needs a positive definite kernel, such as 'gaussian'.")
         smoothing = np.maximum(full.smoothing, 1e-14 * len(full.points) * full.entry_size)
         system = replace(full, terms=full.terms[:, :0], smoothing=smoothing)
-        is_direct = self.solver_ == "direct"
-        solve = (
-            system.factorize()
-            if is_direct
-            else NystroemSolver(system, self.tol, self.max_iter, False)
-        )
-        return system, solve, solve(full.terms) if self._has_intercept else full.terms
+        is_direct, settings = self.solver_ == "direct", (self.tol, self.max_iter, False)
+        solve = system.whitener() if is_direct else NystroemSolver(system, *settings)
+        if is_direct:  # BLAS has nearly all the work, and its threads would spin against ours.
+            system = replace(system, n_jobs=1)
+
+        def split(columns: Array) -> _Halves:
+            solved = solve(columns)
+            return solved if is_direct else columns, solved
+
+        return system, split, split(full.terms) if self._has_intercept else None
 
     def _values(self, points: Array) -> Array:
         return self._expansion.values(points, self.n_jobs) + self.intercept_
@@ -345,11 +351,11 @@ class RegularizationNetwork(Regressor):
 
     def _deviations(self, points: Array) -> Array:
         with blas_threads(self.n_jobs):
-            system, solve, level = self._posterior
-            columns = system.cross_matrix(points).T
-            variances = system.entry_size - np.vecdot(columns.T, solve(columns).T)
-            if self._has_intercept:
-                variances += (1 - level[:, 0] @ columns) ** 2 / level.sum()
+            system, split, level = self._posterior
+            left, right = split(system.cross_matrix(points).T)
+            variances = system.entry_size - np.vecdot(left.T, right.T)
+            if level:
+                variances += (1 - level[1][:, 0] @ left) ** 2 / np.vdot(*level)
         return np.sqrt(np.maximum(variances, 0))[:, None] * self.signal_std_
 
     def _stream(self, X: Array, evaluate: Callable[[Array], Array], n_temporaries: int) -> Array:

@@ -14,7 +14,15 @@ from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import LinAlgWarning, eigh, get_blas_funcs, get_lapack_funcs, lapack
+from scipy.linalg import (
+    LinAlgWarning,
+    cholesky,
+    eigh,
+    get_blas_funcs,
+    get_lapack_funcs,
+    lapack,
+    solve_triangular,
+)
 
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
@@ -139,6 +147,12 @@ class KernelSystem:
             return scales * _reject(basis, lapack.dsytrs(factor, pivots, right, lower=1)[0])
 
         return solve
+
+    def whitener(self) -> Solver:
+        """A function from k to L⁻¹k, where LLᵀ is this definite system, which has no terms."""
+        scales, unchecked = self._balance, {"lower": True, "check_finite": False}
+        factor = cholesky(self._projected(scales, self.terms, 0.0), overwrite_a=True, **unchecked)
+        return lambda k: solve_triangular(factor, scales * k, overwrite_b=True, **unchecked)
 
     def ridge_path(self, roots: Array, targets: Array, smallest: float) -> tuple[RidgePath, Array]:
         """The path over further smoothing, and its U. ``roots`` are those of the rows' weights."""
