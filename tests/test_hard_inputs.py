@@ -239,3 +239,23 @@ def test_five_and_five_epochs_are_ten(steps, name):
     method = next(m for m in ("transform", "predict_proba", "predict") if hasattr(model, m))
     assert_array_equal(getattr(resumed, method)(steps[0]), getattr(whole, method)(steps[0]))
     assert resumed.loss_curve_ == whole.loss_curve_
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("model", "x_unit", "y_unit", "weight_unit"),
+    [
+        (fn.LinearRegressor(alpha=1.0), 1e-160, 1e200, 1),
+        (fn.LinearRegressor(solver="sgd"), 1e-160, 1e200, 1),
+        (fn.RegularizationNetwork(), 1, 0, 1e-200),
+        (fn.RegularizationNetwork("thin_plate_spline", sigma=1.0), 1e-160, 1, 1),
+        (
+            fn.RBFNetworkRegressor(1, sigma=1.0, solver="svd", alpha="gcv", standardize=False),
+            *(1, 1e200, 1e-200),
+        ),
+    ],
+)
+def test_a_fit_that_overflows_says_so(rng, model, x_unit, y_unit, weight_unit):
+    X, weights = rng.normal(size=(40, 3)), np.linspace(0.1, 1, 40)
+    with pytest.raises(ValueError, match=r"overflow.* Rescale X"):
+        model.fit(X * x_unit, X[:, 0] * y_unit + 2, weights * weight_unit)

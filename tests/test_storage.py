@@ -330,6 +330,13 @@ def test_short_arrays_are_refused_even_with_a_right_checksum(name, attribute, pa
             fn.load(path)
 
 
+def test_neighbours_without_their_weights_are_not_saved(path):
+    model = RECIPES["neighbors_regressor"]()
+    del model._row_weights_
+    with pytest.raises(ValueError, match="targets and weights"):
+        fn.save(model, path)
+
+
 def test_an_inconsistent_model_is_not_saved(path):
     model = fn.load(CURRENT / "neighbors.npz")
     model.points_ = model.points_[:, :2]

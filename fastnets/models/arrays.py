@@ -65,3 +65,12 @@ def for_random_access(array: Array, n_jobs: int | None = 1) -> Array:
 def padded(values: Array) -> Array:
     """With zeros after them, so that any of them can start a vector."""
     return np.concatenate([values, np.zeros(lane_count(np.float32))])
+
+
+def as_weights(weights: Array, dtype: DTypeLike) -> Array:
+    """A solver's result in the dtype in which a model keeps it. A fit must fail if it cannot."""
+    with np.errstate(over="ignore"):
+        kept = weights.astype(dtype)
+    if not np.isfinite(kept).all():
+        raise ValueError(f"The weights overflow {kept.dtype}. Rescale X or y, or raise alpha.")
+    return kept

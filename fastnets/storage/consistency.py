@@ -23,6 +23,7 @@ from fastnets.models.mlp.architecture import Architecture
 from fastnets.models.mlp.autoencoder import Autoencoder
 from fastnets.models.mlp.base import Multilayer
 from fastnets.models.mlp.network import Network
+from fastnets.models.neighbors.averages import KNeighborsClassifier, KNeighborsRegressor
 from fastnets.models.neighbors.nearest import NeighborsEstimator
 from fastnets.models.norm import Coordinates
 from fastnets.models.rbf.base import HasHiddenLayer
@@ -162,6 +163,9 @@ def _(model: NeighborsEstimator, d: int) -> None:
     check_choice(model.space_.metric, "metric", METRICS)
     if model.space_.coordinates is not None:
         _check_coordinates(model.space_.coordinates, d)
+    if isinstance(model, KNeighborsRegressor | KNeighborsClassifier):
+        has_targets = "targets_" in state or "codes_" in state
+        _require(has_targets and "_row_weights_" in state, "the rows' targets and weights")
     for name, dtypes in (("targets_", _DOUBLE), ("codes_", _INDEX), ("_row_weights_", _DOUBLE)):
         if (column := state.get(name)) is not None:
             _table(column, name, n, *[None] * (column.ndim == 2), dtypes=dtypes)

@@ -1,6 +1,6 @@
 """A small model of every kind, and the answers that later versions must get from its file.
 
-``python tests/stored/stored_models.py`` rewrites the files for the current format version.
+``python tests/stored/stored_models.py`` writes the files of a new format version.
 """
 
 from pathlib import Path
@@ -48,7 +48,7 @@ def answers(model, queries=QUERIES):
 
 if __name__ == "__main__":
     folder, expected = FOLDER / f"v{VERSION}", {"queries": QUERIES}
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir()  # Fails for a released version, whose files must stay as they are.
     for name, recipe in RECIPES.items():
         model = recipe()
         fn.save(model, folder / f"{name}.npz")

@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnets.kernels.delta_rule import train_delta_rule
 from fastnets.kernels.mlp.layout import Objective
+from fastnets.models.arrays import as_weights
 from fastnets.models.base import Regressor
 from fastnets.models.inputs import check_choice, check_real
 from fastnets.models.linear.exact import LeastSquares
@@ -168,8 +169,8 @@ class LinearRegressor(Regressor, Iterative):
             float(np.finfo(x_dtype if x_dtype.kind == "f" else np.float64).eps),
         ).solve()
         standard = flatten([coef * x.scale[:, None] / y.scale], [np.zeros_like(intercept)])
-        self._network_ = Network(self._architecture(), standard.astype(dtype), x, y)
-        self._raw_: tuple[Array, ...] = coef, intercept
+        self._network_ = Network(self._architecture(), as_weights(standard, dtype), x, y)
+        self._raw_: tuple[Array, ...] = coef, as_weights(intercept, np.float64)
         # For partial_fit or a warm start, after a change of solver.
         self._progress_ = Progress.start(self._network_.parameters, "exact")
         self.n_iter_ = 1
@@ -227,7 +228,9 @@ class LinearRegressor(Regressor, Iterative):
     def _publish(self, parameters: Array) -> None:
         scalings = self._x_units_.scaling, self._y_units_.scaling
         self._network_ = Network(self._architecture(), parameters, *scalings)
-        self._raw_ = tuple(part[0] for part in self._network_.raw_weights)
+        self._raw_ = tuple(
+            as_weights(part[0], part[0].dtype) for part in self._network_.raw_weights
+        )
 
 
 def _longest_row(has_intercept: bool, examples: Examples) -> float:

@@ -14,7 +14,7 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import PARAMETERS
 from fastnets.kernels.rbf import training as kernels
 from fastnets.kernels.rbf.network import positions, steps_per_row
-from fastnets.models.arrays import BLOCK_BYTES
+from fastnets.models.arrays import BLOCK_BYTES, as_weights
 from fastnets.models.inputs import check_choice, check_real
 from fastnets.models.rbf.base import HasHiddenLayer
 from fastnets.models.rbf.layer import HiddenLayer
@@ -228,7 +228,8 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         """Also as the point from which ``partial_fit`` or a warm start would go on."""
         self._layer_ = layer
         self.__dict__.pop("_sizes_", None)
-        self._keep(Progress.start(layer.flat(solution.output).astype(examples.dtype), self.solver_))
+        parameters = as_weights(layer.flat(solution.output), examples.dtype)
+        self._keep(Progress.start(parameters, self.solver_))
         self._publish_network(layer, solution.output)
         self._keep_alpha(solution, examples)
         self.n_iter_ = solution.n_steps
@@ -246,7 +247,7 @@ class RBFNetworkFitting(HasHiddenLayer, Iterative):
         problem = self._problem(layer, examples.sample(_FEW_ROWS), examples, validation)
         solution = problem.solve(_statistics(problem, examples, verbose=False))
         self._keep_alpha(solution, examples)
-        return layer.flat(solution.output).astype(examples.dtype)
+        return as_weights(layer.flat(solution.output), examples.dtype)
 
     # The training loop's hooks
 

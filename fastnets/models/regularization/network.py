@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.kernel_matrix import Expansion, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.arrays import compute_dtype, contiguous, row_slices
+from fastnets.models.arrays import as_weights, compute_dtype, contiguous, row_slices
 from fastnets.models.base import Regressor, as_targets, seed_from
 from fastnets.models.inputs import (
     as_sample_weight,
@@ -294,9 +294,7 @@ class RegularizationNetwork(Regressor):
             self.n_iter_ = solver.n_steps
         dual = np.zeros((len(is_used), targets.shape[1]))
         with np.errstate(over="ignore"):
-            dual[is_used] = weights * scaling.scale
-        if not np.isfinite(dual).all():
-            raise ValueError("The weights overflow float64. Rescale y, or raise alpha.")
+            dual[is_used] = as_weights(weights * scaling.scale, np.float64)
         freedom = max(len(targets) - self._has_intercept, 1)
         likeliest = np.sqrt(abs((weights * targets).sum(axis=0)) / freedom) * scaling.scale
         signal = likeliest if self.standardize else np.ones_like(likeliest)

@@ -26,7 +26,7 @@ from scipy.linalg import (
 
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
-from fastnets.models.solvers.ridge_path import RidgePath, alphas_for
+from fastnets.models.solvers.ridge_path import RidgePath, alphas_for, refuse_if_all_overflow
 from fastnets.runtime import Array
 
 Solver = Callable[[Array], Array]
@@ -172,6 +172,7 @@ class KernelSystem:
             path.eigenvalues[:, None] + path.alphas
         ) ** -2
         noises = _EPSILON * self.entry_size * np.sqrt(squares * np.mean(roots**2))
+        refuse_if_all_overflow(noises)
         return replace(path, alphas=path.alphas[noises <= max(MISFIT_TOLERANCE / 100, noises[-1])])
 
     def _has_strays(self) -> bool:

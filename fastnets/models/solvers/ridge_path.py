@@ -32,6 +32,15 @@ def alphas_for(largest_eigenvalue: float, smallest: float) -> Array:
     return (largest_eigenvalue or 1.0) * np.geomspace(smallest, 100, count)
 
 
+def refuse_if_all_overflow(scores: Array) -> None:
+    """``scores`` has one number for each alpha."""
+    if not np.isfinite(scores).any():
+        raise ValueError(
+            "No alpha can be chosen, because the fit overflows float64 at each of them. "
+            "Rescale X, y or sample_weight."
+        )
+
+
 @dataclass(frozen=True)
 class RidgePath:
     eigenvalues: Array
@@ -93,4 +102,5 @@ class RidgePath:
 
     def best(self, errors: Array) -> float:
         """The alpha with the least error. Ties, to within rounding, go to the smoother fit."""
+        refuse_if_all_overflow(errors)
         return float(self.alphas[errors <= np.nanmin(errors) * (1 + 1e-9)][-1])
