@@ -32,7 +32,7 @@ def train(lib, n, layers, dtype=np.float32, **settings):
     row("784-128-10-momentum", layers=(784, 128, 10), n=5000, target=3, **MOMENTUM),
     row("13-50-3", layers=(13, 50, 3), n=100_000),
     row("16-64-1-float64", layers=(16, 64, 1), n=100_000, dtype=np.float64),
-    row("16-64-1-shards", layers=(16, 64, 1), n_shards=2, rivals=()),
+    row("16-64-1-shards", layers=(16, 64, 1), n_shards=2, rivals=(), subset={}),
     n=200_000,
     rivals=RIVALS,
     subset={"sklearn": 200, "torch": 200, "twin": 200},

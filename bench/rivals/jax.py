@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax, tree
 
 from bench.rivals._trainer import Trainer
+from bench.rivals._weights import fan_in_weights
 
 jax.config.update("jax_enable_x64", True)  # float32 input still runs in float32.
 
@@ -120,7 +121,7 @@ class MLPRegressor(_Network):
 
     def initial_weights(self, rng, n_features, n_outputs):
         sizes = pairwise([n_features, *self.settings.hidden_layer_sizes, n_outputs])
-        return [(rng.normal(0, (2 / (a + b)) ** 0.5, (a, b)), np.zeros(b)) for a, b in sizes]
+        return [fan_in_weights(rng, *size, float) for size in sizes]
 
 
 MLPClassifier = partial(MLPRegressor, classify=True)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 from sklearn import neighbors, neural_network
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import Nystroem
@@ -9,6 +10,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge, SGDRegressor
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
+
+from bench.rivals._weights import fan_in_weights
 
 NearestNeighbors = partial(neighbors.NearestNeighbors, n_jobs=-1)
 KNeighborsRegressor = neighbors.KNeighborsRegressor
@@ -31,7 +34,10 @@ def LinearRegressor(solver="exact", **rule):
 def _network(model, batch_size, tol, init=None, **settings):
     # It clips a batch to the data, and stops early only after `n_iter_no_change` epochs.
     rows = 10**9 if batch_size == "full" else batch_size
-    return model(batch_size=rows, n_iter_no_change=10**9, **settings)
+    network = model(batch_size=rows, n_iter_no_change=10**9, **settings)
+    if init == "fan_in":  # It has no setting for this.
+        network._init_coef = partial(fan_in_weights, np.random.default_rng(0))
+    return network
 
 
 MLPRegressor = partial(_network, neural_network.MLPRegressor)

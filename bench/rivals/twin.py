@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from bench.rivals._index import Index
+from bench.rivals._weights import fan_in_weights
 from fastnets.reference import mlp, rbf_network
 from fastnets.reference.interpolation import interpolant, interpolate_locally
 from fastnets.reference.kernel_matrix import kernel_matrix, kernel_matvec
@@ -88,11 +89,9 @@ class MLPRegressor:
     def fit(self, X, y):
         s, rng, targets = self.settings, np.random.default_rng(0), y.reshape(len(y), -1)
         shapes = list(pairwise([X.shape[1], *s.hidden_layer_sizes, targets.shape[1]]))
-        coefs = [rng.normal(0, (2 / sum(shape)) ** 0.5, shape).astype(X.dtype) for shape in shapes]
+        layers = [fan_in_weights(rng, *shape, X.dtype) for shape in shapes]
         names = [s.activation] * len(s.hidden_layer_sizes) + ["identity"]
-        self.network = mlp.Network(
-            coefs, [np.zeros(n, X.dtype) for _, n in shapes], names, self.loss
-        )
+        self.network = mlp.Network(*map(list, zip(*layers, strict=True)), names, self.loss)
         rule = Optimizer(s.learning_rate_init, s.solver, getattr(s, "momentum", 0.0))
         batch_size = len(X) if s.batch_size == "full" else s.batch_size
         self.network.train(X, targets, rule, s.max_iter, batch_size)
