@@ -20,6 +20,7 @@ COLUMNS = (
     "Of peak",
     "Answers",
 )
+MOST_BARS = 50
 LEGEND = (
     "Times are the best of their rounds. The speed-up is over the fastest rival; a loss or a "
     "missed target is bold. A time with ≈ was taken on the stated number of rows and scaled up. "
@@ -74,6 +75,11 @@ class Result:
         if not self.rivals or "fastnets" not in self.timings:
             return None
         return self.timings[self.rivals[0]].seconds / self.timings["fastnets"].seconds
+
+    @property
+    def is_headline(self) -> bool:
+        """Whether it has a target for speed, or loses."""
+        return (self.case.target or 1) > 1 or self.speed_up < 1
 
     def cells(self, peak: dict[str, float]) -> list[str]:
         ours, target, ratio = self.timings.get("fastnets"), self.case.target, self.speed_up
@@ -150,5 +156,7 @@ def write_report(run: dict, folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.md").write_text(text, encoding="utf-8")
     compared = [result for result in results if result.speed_up]
+    if len(compared) > MOST_BARS:
+        compared = [result for result in compared if result.is_headline]
     chart(compared).savefig(folder / "results.png", dpi=120)
     return text
