@@ -84,6 +84,7 @@ def test_predictions_stream(name, layout, tmp_path, small_blocks):
     for method in ("predict", "predict_proba", "transform", "kneighbors", "__call__"):
         if apply := getattr(model, method, None):
             expected = np.asarray(apply(np.array(X[-5000:], arrays.compute_dtype(X))))
+            apply(X[:9])  # Compiling for this dtype takes memory too.
             found, peak = with_peak(lambda: apply(X))
             found = np.asarray(found)
             assert peak - found.nbytes < 0.9 * 8 * X.size, method
