@@ -118,21 +118,24 @@ class SearchIndex:
         self, queries: Array, radius: float, n_jobs: int | None, by_distance: bool = True
     ) -> tuple[Array, Array, Array]:
         """Offsets, distances and indices, in CSR form, of the points up to the radius."""
-        k, job = _FIRST_GUESS, _RadiusJob(radius, by_distance, 1, n_jobs)
-        is_batch = len(queries) > _TRIAL_QUERIES
-        if is_batch and len(self._points) <= _SCANNED_POINTS:
-            k = len(self._points)
-        elif is_batch:
-            trials = _sample(queries, min(len(queries) // 64 + 2, _TRIAL_QUERIES))
-            trial = _RadiusJob(radius, False, len(queries) // len(trials), n_jobs)
-            counts = self._within(trials, k, trial)[0]
-            trial.approve(int(counts.sum()))
-            usual = np.median(counts)
-            k = int(np.clip(1.1 * counts.max(), 1.5 * usual, 2.5 * usual)) + 8
-        counts, distances, indices = self._within(queries, k, job)
+        job, found = _RadiusJob(radius, by_distance, 1, n_jobs), None
+        if len(queries) > _TRIAL_QUERIES and len(self._points) <= _SCANNED_POINTS:
+            found = self._scan_within(queries, job)
+        counts, distances, indices = found or self._within(queries, self._guess(queries, job), job)
         offsets = np.zeros(len(counts) + 1, np.intp)
         np.add.accumulate(counts, out=offsets[1:])
         return offsets, distances, indices
+
+    def _guess(self, queries: Array, job: _RadiusJob) -> int:
+        """How many neighbours to ask for at first. A trial also refuses a job that is too large."""
+        if len(queries) <= _TRIAL_QUERIES:
+            return _FIRST_GUESS
+        trials = _sample(queries, min(len(queries) // 64 + 2, _TRIAL_QUERIES))
+        trial = job._replace(by_distance=False, n_alike=len(queries) // len(trials))
+        counts = self._within(trials, _FIRST_GUESS, trial)[0]
+        trial.approve(int(counts.sum()))
+        usual = np.median(counts)
+        return int(np.clip(1.1 * counts.max(), 1.5 * usual, 2.5 * usual)) + 8
 
     def _within(self, queries: Array, k: int, job: _RadiusJob) -> tuple[Array, Array, Array]:
         """Asks for k neighbours, and for more where even the last is within the radius."""
