@@ -1,4 +1,4 @@
-"""The first weights of every network in the comparison. A short run's error depends on them."""
+"""The first weights of the rivals in the `mlp` cases. A short run's error depends on them."""
 
 
 def fan_in_weights(rng, n_in, n_out, dtype):

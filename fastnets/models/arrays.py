@@ -28,10 +28,14 @@ def row_slices(n_rows: int, row_bytes: int) -> Iterator[slice]:
         yield slice(start, min(start + step, n_rows))
 
 
+def has_plain_floats(array: Array) -> bool:
+    """Whether a kernel that takes any layout can use the array where it is."""
+    return array.dtype in (np.float32, np.float64) and array.flags.aligned
+
+
 def is_large_table(array: Array) -> bool:
     """Whether a kernel of ``kernels.tables`` can read the array, and would repay its start."""
-    is_large = array.size >= _MANY_VALUES and array.ndim == 2
-    return is_large and array.dtype in (np.float32, np.float64) and array.flags.aligned
+    return array.size >= _MANY_VALUES and array.ndim == 2 and has_plain_floats(array)
 
 
 def contiguous(array: Array, dtype: DTypeLike, n_jobs: int | None = 1) -> Array:

@@ -46,21 +46,19 @@ class Estimator(Stateful, BaseEstimator):
 
     def _check_X(self, X: Any) -> Array:
         self._check_fitted()
-        names = vars(self).get("feature_names_in_")
-        if names is None and _is_plain(X) and X.shape[1] == self.n_features_in_:
+        is_unnamed = "feature_names_in_" not in vars(self)
+        if is_unnamed and _is_plain(X) and X.shape[1] == self.n_features_in_:
             return X
-        if names is not None and column_names(X) == names.tolist():
-            values = _floats_of_frame(X)
-            if values is not None and values.shape[1] == len(names):
-                return values
         return self._validate(X, reset=False)
 
     def _validate(self, X: ArrayLike, reset: bool) -> Array:
         refuse_hidden_values(X, "X")
-        if (values := _floats_of_frame(X)) is not None:
+        values, names = _floats_of_frame(X), vars(self).get("feature_names_in_")
+        if values is None:
+            return as_matrix(validate_data(self, X, reset=reset, ensure_all_finite=False), "X")
+        if names is None or len(names) != values.shape[1] or names.tolist() != column_names(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            return values
-        return as_matrix(validate_data(self, X, reset=reset, ensure_all_finite=False), "X")
+        return values
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -13,7 +13,13 @@ from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matri
 from fastnets.kernels.kernel_rows import MOST_ROWS, fill_kernel_rows
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
 from fastnets.kernels.tables import largest_size
-from fastnets.models.arrays import compute_dtype, contiguous, is_large_table, row_slices
+from fastnets.models.arrays import (
+    compute_dtype,
+    contiguous,
+    has_plain_floats,
+    is_large_table,
+    row_slices,
+)
 from fastnets.models.inputs import (
     as_matrix,
     as_numeric,
@@ -234,7 +240,7 @@ class _Pairs(Stateful):
         is_final = self._factor == 1 and not self._may_overflow
         if min(self.shape) <= MOST_ROWS and is_final and not self.coordinates:
             few, many, table = (X, Y, out) if len(X) <= len(Y) else (Y, X, out.T)
-            if many.dtype in (np.float32, np.float64) and many.flags.aligned and out.flags.aligned:
+            if has_plain_floats(many) and has_plain_floats(out):
                 job = self.radial.value, self.sigma, contiguous(few, precision), many, table
                 return fill_kernel_rows(*job, self.n_jobs)
         if 4 * len(X) < min(X.shape[1], len(Y) / 100):  # Packing Y would cost more than the table.

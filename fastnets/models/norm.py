@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.norm import map_rows
-from fastnets.models.inputs import as_matrix, finite
+from fastnets.models.inputs import as_matrix, finite_copy
 from fastnets.models.scaling import Scaling
 from fastnets.runtime import Array
 
@@ -18,7 +18,7 @@ def as_norm(norm: ArrayLike | None, n_features: int) -> Array | None:
     matrix = as_matrix(norm, "norm")
     if matrix.shape[1] != n_features:
         raise ValueError(f"norm has {matrix.shape[1]} columns, but X has {n_features} features.")
-    return finite(matrix, "norm", np.float64).copy()
+    return finite_copy(matrix, "norm", np.float64, 1)
 
 
 def middle_of(X: Array) -> Array:

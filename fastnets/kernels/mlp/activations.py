@@ -1,13 +1,13 @@
 """What a unit does with its net input."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastnets.kernels.mlp.layout import Work
 from fastnets.kernels.randomness import uniform
 from fastnets.runtime import compiled, inlined
 from fastnets.simd import Lanes, Tile, keep_rolled, lanewise, load, store, tanh, where, width, zeros
 
-# Each row is (leak, amplitude, steepness, lift).
+# Each row has the fields of ``Activation``.
 ACTIVATIONS = {
     "identity": (1, 0, 0, 0),
     "relu": (0, 0, 0, 0),
@@ -16,15 +16,6 @@ ACTIVATIONS = {
     "logistic": (0, 0.5, 0.5, 0.5),
     "lecun_tanh": (0, 1.716, 2 / 3, 0),
 }
-
-
-class Activation(NamedTuple):
-    """A copy of a layer's fields, which a loop need not read again after each store."""
-
-    leak: float
-    amplitude: float
-    steepness: float
-    lift: float
 
 
 @lanewise

@@ -18,8 +18,15 @@ from fastnets.simd import TILE_ROWS, Tile, zeros
 
 PANEL_VECTORS = 2
 
-ACTIVATION = [(name, np.float64) for name in ("leak", "amplitude", "steepness", "lift")]
-"""``amplitude · tanh(steepness · net) + lift``, or without amplitude ``max(net, leak · net)``."""
+
+class Activation(NamedTuple):
+    """``amplitude · tanh(steepness · net) + lift``. Without amplitude, ``max(net, leak · net)``."""
+
+    leak: float
+    amplitude: float
+    steepness: float
+    lift: float
+
 
 # The weight from input i to output o is at ``weights + o · out_stride + i · in_stride``. ``source``
 # and ``target`` are the first units on either side; the first ``n_hidden`` inputs are hidden units.
@@ -27,7 +34,7 @@ LAYER = np.dtype(
     [
         *((name, np.intp) for name in ("n_in", "n_hidden", "n_out", "source", "target")),
         *((name, np.intp) for name in ("weights", "out_stride", "in_stride")),
-        *ACTIVATION,
+        *((name, np.float64) for name in Activation._fields),
     ]
 )
 

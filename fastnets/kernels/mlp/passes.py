@@ -5,9 +5,9 @@ net[o] = bias[o] + Σᵢ w[o, i] value[i]        delta[i] = slope[i] Σₒ w[o, 
 
 from typing import Any
 
-from fastnets.kernels.mlp.activations import Activation, activate, drop_out
+from fastnets.kernels.mlp.activations import activate, drop_out
 from fastnets.kernels.mlp.convolution import convolve
-from fastnets.kernels.mlp.layout import Net, Work, panel_row, panel_tile
+from fastnets.kernels.mlp.layout import Activation, Net, Work, panel_row, panel_tile
 from fastnets.runtime import compiled
 from fastnets.simd import (
     TILE_ROWS,
@@ -73,6 +73,7 @@ def _sum_inputs(net: Net, work: Work, layer: Any, first: int, last: int) -> None
 @compiled
 def _activate_units(work: Work, layer: Any, start: int) -> None:
     like = panel_row(work.values)
+    # The loop would read the layer's own fields again after each store.
     activation = Activation(layer.leak, layer.amplitude, layer.steepness, layer.lift)
     for at in range(start, start + layer.n_out * width(like), width(like)):
         value, slope = activate(activation, load(work.values, at, like))

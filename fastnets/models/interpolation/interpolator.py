@@ -17,6 +17,7 @@ from fastnets.models.copies import Copies
 from fastnets.models.inputs import (
     column_names,
     finite,
+    finite_copy,
     is_auto,
     refuse_other_columns,
 )
@@ -96,7 +97,7 @@ class RBFInterpolator(Stateful):
         *,
         n_jobs: int | None = None,
     ) -> None:
-        self.y, self.n_jobs = finite(as_points(y, "y"), "y", np.float64).copy(), n_jobs
+        self.y, self.n_jobs = finite_copy(as_points(y, "y"), "y", np.float64, n_jobs), n_jobs
         self._columns = column_names(y)
         self.d, self.d_shape, self._is_complex = as_values(d, len(self.y))
         self.kernel = kernel.lower() if isinstance(kernel, str) else repr(kernel)

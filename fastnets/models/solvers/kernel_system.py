@@ -240,7 +240,7 @@ class KernelSystem:
         matrix = self.cross_matrix(self.points, dtype).T  # LAPACK works in place on this order.
         if dtype == np.float32:  # Products of tiny entries would be denormal, and very slow.
             matrix += 1e-10 * self.entry_size
-        matrix.T.reshape(-1)[:: len(matrix) + 1] += self.smoothing
+        matrix[np.diag_indices(len(matrix))] += self.smoothing
         if (scales != 1).any():
             matrix *= scales
             matrix *= scales.T
