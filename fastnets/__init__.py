@@ -4,10 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastnets.models.encoders.thermometer import ThermometerEncoder as ThermometerEncoder
     from fastnets.models.interpolation.interpolator import RBFInterpolator as RBFInterpolator
-    from fastnets.models.kernel_matrix import kernel_matrix as kernel_matrix
-    from fastnets.models.kernel_matrix import kernel_matvec as kernel_matvec
-    from fastnets.models.kernel_matrix import kernel_operator as kernel_operator
     from fastnets.models.linear.regressor import LinearRegressor as LinearRegressor
     from fastnets.models.local.lowess import lowess as lowess
     from fastnets.models.local.regressor import (
@@ -23,14 +21,18 @@ if TYPE_CHECKING:
     from fastnets.models.neighbors.averages import KNeighborsClassifier as KNeighborsClassifier
     from fastnets.models.neighbors.averages import KNeighborsRegressor as KNeighborsRegressor
     from fastnets.models.neighbors.nearest import NearestNeighbors as NearestNeighbors
+    from fastnets.models.pairwise.functions import kernel_matrix as kernel_matrix
+    from fastnets.models.pairwise.functions import kernel_matvec as kernel_matvec
+    from fastnets.models.pairwise.functions import kernel_operator as kernel_operator
     from fastnets.models.rbf.features import RBFFeatures as RBFFeatures
     from fastnets.models.rbf.network import RBFNetworkClassifier as RBFNetworkClassifier
     from fastnets.models.rbf.network import RBFNetworkRegressor as RBFNetworkRegressor
+    from fastnets.models.rbf.separability import (
+        separability_probability as separability_probability,
+    )
     from fastnets.models.regularization.network import (
         RegularizationNetwork as RegularizationNetwork,
     )
-    from fastnets.models.separability import separability_probability as separability_probability
-    from fastnets.models.thermometer import ThermometerEncoder as ThermometerEncoder
     from fastnets.models.training.descent import DivergenceError as DivergenceError
     from fastnets.storage.files import ModelFileError as ModelFileError
     from fastnets.storage.files import load as load
@@ -57,16 +59,16 @@ _HOMES = {
     "RandomRotation": "models.mlp.augmentation",
     "RandomShift": "models.mlp.augmentation",
     "RegularizationNetwork": "models.regularization.network",
-    "ThermometerEncoder": "models.thermometer",
+    "ThermometerEncoder": "models.encoders.thermometer",
     "grow": "models.mlp.resizing",
-    "kernel_matrix": "models.kernel_matrix",
-    "kernel_matvec": "models.kernel_matrix",
-    "kernel_operator": "models.kernel_matrix",
+    "kernel_matrix": "models.pairwise.functions",
+    "kernel_matvec": "models.pairwise.functions",
+    "kernel_operator": "models.pairwise.functions",
     "load": "storage.files",
     "lowess": "models.local.lowess",
     "prune": "models.mlp.resizing",
     "save": "storage.files",
-    "separability_probability": "models.separability",
+    "separability_probability": "models.rbf.separability",
 }
 _SUBMODULES = ("dask", "plot", "reference")
 

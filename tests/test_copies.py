@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastnets import RBFNetworkRegressor, RegularizationNetwork
-from fastnets.models.copies import Copies
+from fastnets.models.data.copies import Copies
 
 both_models = pytest.mark.parametrize("model", [RBFNetworkRegressor, RegularizationNetwork])
 

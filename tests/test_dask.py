@@ -17,8 +17,8 @@ from stored_models import FOLDER, QUERIES, RECIPES
 import fastnets as fn
 from fastnets.dask import fit, kernel_matvec, kneighbors, predict
 from fastnets.dask.blocks import Block, Blocks
-from fastnets.models.resources import blas_threads
 from fastnets.models.training.examples import Targets
+from fastnets.runtime.resources import blas_threads
 from fastnets.storage.files import VERSION
 
 _rng = np.random.default_rng(0)

@@ -41,7 +41,7 @@ def test_large_sums_agree_with_small_ones(rng, dtype, options, monkeypatch):
     X, Y = (rng.normal(size=(size, 2)).astype(dtype) for size in (12_000, 9_000))
     weights = rng.random((len(Y), 2), dtype)
     expected = kernel_matvec(X[::100], Y, weights, **options)
-    monkeypatch.delattr("fastnets.models.kernel_matrix.Expansion")
+    monkeypatch.delattr("fastnets.models.pairwise.functions.Expansion")
     found = kernel_matvec(X, Y, weights, **options)
     assert found.dtype == dtype
     assert_allclose(found[::100], expected, rtol=32 * np.finfo(dtype).eps)

@@ -9,7 +9,7 @@ from sklearn.base import clone, is_classifier
 from stored_models import FOLDER, RECIPES
 
 import fastnets as fn
-from fastnets.models import arrays
+from fastnets.models.data import arrays
 from fastnets.storage.files import VERSION
 
 EPOCH = {"max_iter": 1, "tol": None, "early_stopping": True, "random_state": 0}

@@ -144,7 +144,7 @@ def test_radius_order_and_boundary():
 def test_radius_over_several_blocks_of_queries(rng, monkeypatch):
     model = NearestNeighbors(radius=0.3).fit(rng.random((300, 2)))
     expected = model.radius_neighbors_graph(mode="distance").toarray()
-    monkeypatch.setattr("fastnets.models.arrays.BLOCK_BYTES", 1)
+    monkeypatch.setattr("fastnets.models.data.arrays.BLOCK_BYTES", 1)
     assert_array_equal(model.radius_neighbors_graph(mode="distance").toarray(), expected)
 
 

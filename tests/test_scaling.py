@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.data.scaling import Moments, Scaling
 from fastnets.reference.scaling import moments
 
 pytestmark = pytest.mark.kernel

@@ -5,9 +5,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge, RidgeCV
 from threadpoolctl import threadpool_info
 
-from fastnets.models.resources import blas_threads, refuse_oversized
 from fastnets.models.solvers.conjugate_gradients import conjugate_gradients
 from fastnets.models.solvers.ridge_path import RidgePath, alphas_for
+from fastnets.runtime.resources import blas_threads, refuse_oversized
 
 
 def test_ridge_path_matches_refitting(rng):

@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastnets.models.inputs import refuse_hidden_values
-from fastnets.models.resources import blas_threads
+from fastnets.models.data.inputs import refuse_hidden_values
+from fastnets.runtime.resources import blas_threads
 
 _BLOCK_BYTES, _MERGED_AT_ONCE = 2**25, 8
 

@@ -12,9 +12,9 @@ from dask.delayed import Delayed
 from fastnets.dask.arrays import compute, merged, task
 from fastnets.dask.blocks import Block, Blocks
 from fastnets.kernels.examples import Chunk, Order, list_rows
-from fastnets.models.resources import refuse_oversized
 from fastnets.models.training.examples import SAMPLE_ROWS, Examples, T
 from fastnets.runtime import Array
+from fastnets.runtime.resources import refuse_oversized
 
 
 @dataclass(frozen=True, kw_only=True)

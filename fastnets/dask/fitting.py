@@ -21,10 +21,10 @@ from fastnets.dask.arrays import (
 )
 from fastnets.dask.blocks import Block, Blocks
 from fastnets.dask.examples import ClusterExamples
-from fastnets.models.arrays import for_random_access
-from fastnets.models.base import as_labels, as_targets
-from fastnets.models.inputs import as_matrix, as_numeric, as_sample_weight, check_integer
-from fastnets.models.scaling import Moments
+from fastnets.models.data.arrays import for_random_access
+from fastnets.models.data.inputs import as_matrix, as_numeric, as_sample_weight, check_integer
+from fastnets.models.data.scaling import Moments
+from fastnets.models.estimator.base import as_labels, as_targets
 from fastnets.models.training.examples import Targets
 from fastnets.models.training.iterative import Iterative
 from fastnets.models.training.survey import RemoteData, Survey, moments_of

@@ -17,12 +17,12 @@ from fastnets.dask.arrays import (
     rows_from,
     task,
 )
-from fastnets.models import kernel_matrix
-from fastnets.models.arrays import compute_dtype
-from fastnets.models.inputs import check_integer
+from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.inputs import check_integer
+from fastnets.models.estimator.state import Stateful
 from fastnets.models.neighbors.nearest import NearestNeighbors
 from fastnets.models.neighbors.search import Found
-from fastnets.models.state import Stateful
+from fastnets.models.pairwise import functions
 from fastnets.runtime import Array
 
 
@@ -157,7 +157,7 @@ def kernel_matvec(X: Any, Y: Any, weights: Any, **kernel: Any) -> da.Array:
     """
     rows, centers = _pair(X, X if Y is None else Y, "Y")
     weights = cut_like(centers, weights, "weights")
-    multiply = partial(kernel_matrix.kernel_matvec, **kernel, n_jobs=1)
+    multiply = partial(functions.kernel_matvec, **kernel, n_jobs=1)
     example = multiply(
         *(np.zeros((1, *each.shape[1:]), each.dtype) for each in (rows, centers, weights))
     )

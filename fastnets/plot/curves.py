@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.inputs import (
+from fastnets.models.data.inputs import (
     as_numeric,
     check_real,
 )

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from fastnets.models.base import as_targets
-from fastnets.models.inputs import (
+from fastnets.models.data.inputs import (
     as_matrix,
     as_numeric,
     check_integer,
     refuse_non_finite,
 )
+from fastnets.models.estimator.base import as_targets
 from fastnets.runtime import Array
 
 _MOST_POINTS = 5000

@@ -11,11 +11,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from fastnets.models.base import as_labels
-from fastnets.models.inputs import (
+from fastnets.models.data.inputs import (
     as_numeric,
     check_real,
 )
+from fastnets.models.estimator.base import as_labels
 from fastnets.plot.axes import VERBATIM, add_to_legend, axes_or_new, name_axes
 from fastnets.plot.inputs import Rows, classifies, learned, names_of, predict
 from fastnets.runtime import Array

@@ -14,8 +14,11 @@ from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import LOSSES
 from fastnets.kernels.optimizer import N_KEPT_ROWS
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.base import Estimator
-from fastnets.models.inputs import check_choice, check_integer, check_real, refuse_non_finite
+from fastnets.models.data.inputs import check_choice, check_integer, check_real, refuse_non_finite
+from fastnets.models.data.norm import Coordinates
+from fastnets.models.data.scaling import Scaling
+from fastnets.models.encoders.thermometer import ThermometerEncoder
+from fastnets.models.estimator.base import Estimator
 from fastnets.models.interpolation.interpolator import RBFInterpolator
 from fastnets.models.linear.regressor import LinearRegressor
 from fastnets.models.local.regressor import LocallyWeightedRegressor
@@ -25,11 +28,8 @@ from fastnets.models.mlp.base import Multilayer
 from fastnets.models.mlp.network import Network
 from fastnets.models.neighbors.averages import KNeighborsClassifier, KNeighborsRegressor
 from fastnets.models.neighbors.nearest import NeighborsEstimator
-from fastnets.models.norm import Coordinates
 from fastnets.models.rbf.base import HasHiddenLayer
 from fastnets.models.regularization.network import RegularizationNetwork
-from fastnets.models.scaling import Scaling
-from fastnets.models.thermometer import ThermometerEncoder
 from fastnets.models.training.iterative import Iterative
 
 _DOUBLE, _FLOAT, _INDEX = (np.float64,), (np.float32, np.float64), (np.int32, np.int64)

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 
 import fastnets
-from fastnets.models import labels, norm, scaling
+from fastnets.models.data import norm, scaling
+from fastnets.models.estimator import labels
+from fastnets.models.estimator.state import Stateful
 from fastnets.models.interpolation import interpolants, polynomial_tail
 from fastnets.models.local import sites, smoother
 from fastnets.models.mlp import architecture, network
 from fastnets.models.neighbors import space
 from fastnets.models.rbf import layer, rates
 from fastnets.models.solvers import kernel_system
-from fastnets.models.state import Stateful
 from fastnets.models.training import progress, units
 from fastnets.runtime import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.inputs import (
+from fastnets.models.data.inputs import (
     as_matrix,
     as_numeric,
     check_integer,

@@ -12,15 +12,17 @@ from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgWarning
 
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.arrays import row_slices
-from fastnets.models.copies import Copies
-from fastnets.models.inputs import (
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.copies import Copies
+from fastnets.models.data.inputs import (
     column_names,
     finite,
     finite_copy,
     is_auto,
     refuse_other_columns,
 )
+from fastnets.models.data.scaling import Scaling
+from fastnets.models.estimator.state import Stateful
 from fastnets.models.interpolation.arguments import (
     as_count,
     as_degree,
@@ -37,11 +39,9 @@ from fastnets.models.interpolation.interpolants import (
 )
 from fastnets.models.interpolation.polynomial_tail import PolynomialTail
 from fastnets.models.interpolation.tuning import Tuner, without_copies
-from fastnets.models.resources import blas_threads, refuse_oversized
-from fastnets.models.scaling import Scaling
 from fastnets.models.solvers.kernel_system import MISFIT_TOLERANCE, truncated_svd, warn_of_misfit
-from fastnets.models.state import Stateful
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads, refuse_oversized
 
 _ADVICE = "Sites may be too close, or epsilon too small. Raise epsilon or smoothing."
 

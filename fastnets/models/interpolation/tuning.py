@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastnets.kernels.interpolation import interpolate_locally
-from fastnets.models.copies import Copies
+from fastnets.models.data.copies import Copies
 from fastnets.models.interpolation.interpolants import MOST_FOR_ELIMINATION, Problem
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.models.solvers.kernel_system import MISFIT_TOLERANCE

@@ -16,11 +16,11 @@ from scipy import linalg
 
 from fastnets.kernels.gram import Gram
 from fastnets.kernels.linear import ROWS_PER_TASK, join_standard, sum_gradient
-from fastnets.models.arrays import compute_dtype, contiguous, is_native, padded, row_slices
-from fastnets.models.resources import blas_threads
-from fastnets.models.scaling import Scaling
+from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, padded, row_slices
+from fastnets.models.data.scaling import Scaling
 from fastnets.models.training.examples import Examples, source_of
 from fastnets.runtime import Array, run_tasks
+from fastnets.runtime.resources import blas_threads
 
 _EPSILON = np.finfo(np.float64).eps
 # Condition numbers of the standardised X.

@@ -10,15 +10,15 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnets.kernels.delta_rule import train_delta_rule
 from fastnets.kernels.mlp.layout import Objective
-from fastnets.models.arrays import as_weights
-from fastnets.models.base import Regressor
-from fastnets.models.inputs import check_choice, check_real
+from fastnets.models.data.arrays import as_weights
+from fastnets.models.data.inputs import check_choice, check_real
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.base import Regressor
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.linear.exact import LeastSquares
 from fastnets.models.mlp.architecture import Architecture, flatten
 from fastnets.models.mlp.learner import learner_for
 from fastnets.models.mlp.network import Network
-from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.state import all_or_nothing
 from fastnets.models.training.examples import Examples
 from fastnets.models.training.iterative import Callback, Iterative
 from fastnets.models.training.progress import Progress

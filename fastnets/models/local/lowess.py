@@ -4,8 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.local.lowess import LineSmoother, Windows
-from fastnets.models.arrays import compute_dtype
-from fastnets.models.inputs import as_numeric, as_sample_weight, check_integer, check_real, finite
+from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.inputs import (
+    as_numeric,
+    as_sample_weight,
+    check_integer,
+    check_real,
+    finite,
+)
 from fastnets.models.local.robustness import robustness_weights
 from fastnets.models.local.scaling import binary_scaling
 from fastnets.runtime import Array

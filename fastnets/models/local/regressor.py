@@ -13,10 +13,9 @@ from tqdm.auto import tqdm
 
 from fastnets.kernels.local.neighborhoods import KERNELS
 from fastnets.kernels.local.regression import Fits
-from fastnets.models.arrays import compute_dtype
-from fastnets.models.base import Regressor, as_targets
-from fastnets.models.copies import distinct_rows
-from fastnets.models.inputs import (
+from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.copies import distinct_rows
+from fastnets.models.data.inputs import (
     as_sample_weight,
     check_choice,
     check_integer,
@@ -25,14 +24,15 @@ from fastnets.models.inputs import (
     finite_blocks,
     is_auto,
 )
+from fastnets.models.data.scaling import Scaling, scales_features
+from fastnets.models.estimator.base import Regressor, as_targets
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.local.robustness import robustness_weights
 from fastnets.models.local.scaling import binary_scaling, trimmed_scaling
 from fastnets.models.local.selection import Replicates, choose
 from fastnets.models.local.sites import Sites, SiteTargets
 from fastnets.models.local.smoother import Geometry, LocalSettings, Report, Smoother
 from fastnets.models.local.statistics import LocalStatistics, pseudovalues, summarize
-from fastnets.models.scaling import Scaling, scales_features
-from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array, thread_count
 
 _MOST_TERMS = 1000

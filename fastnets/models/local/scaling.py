@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastnets.models.scaling import Scaling
+from fastnets.models.data.scaling import Scaling
 from fastnets.runtime import Array
 
 

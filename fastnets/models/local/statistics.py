@@ -10,8 +10,8 @@ import numpy as np
 
 from fastnets.models.local.sites import Sites, SiteTargets
 from fastnets.models.local.smoother import Geometry, LocalSettings, Report, Smoother
-from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads
 
 MOST_EXACT_ROWS = 2000
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastnets.kernels.mlp.layout import POISSON, SQUARED
-from fastnets.models.inputs import check_integer
+from fastnets.models.data.inputs import check_integer
 from fastnets.runtime import Array
 
 Weights = tuple[list[Array], list[Array]]

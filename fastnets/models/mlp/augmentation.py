@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from fastnets.models.inputs import check_integer, check_real
+from fastnets.models.data.inputs import check_integer, check_real
 from fastnets.models.mlp.architecture import image_dimensions
 from fastnets.runtime import Array
 

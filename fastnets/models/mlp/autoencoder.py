@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from fastnets.kernels.mlp.layout import SQUARED
-from fastnets.models.base import Transformer
-from fastnets.models.inputs import as_matrix, check_integer
+from fastnets.models.data.inputs import as_matrix, check_integer
+from fastnets.models.data.scaling import Scaling
+from fastnets.models.estimator.base import Transformer
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.mlp.base import Multilayer
-from fastnets.models.scaling import Scaling
-from fastnets.models.state import all_or_nothing
 from fastnets.models.training.examples import Targets
 from fastnets.models.training.iterative import Callback
 from fastnets.models.training.schedule import Schedule

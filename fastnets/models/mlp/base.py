@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import Objective
-from fastnets.models.base import as_targets
-from fastnets.models.inputs import check_choice, check_integer, check_real
+from fastnets.models.data.inputs import check_choice, check_integer, check_real
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.base import as_targets
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.mlp.architecture import Architecture, Filters, flatten
 from fastnets.models.mlp.initialization import RULES, check_given, draw_parameters
 from fastnets.models.mlp.learner import learner_for
 from fastnets.models.mlp.network import Network, to_standard
-from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.state import all_or_nothing
 from fastnets.models.training.examples import Augment, Examples, Targets
 from fastnets.models.training.iterative import Callback, Iterative
 from fastnets.models.training.trainer import Learner

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import LOGISTIC, SOFTMAX, SQUARED
-from fastnets.models.arrays import row_slices
-from fastnets.models.inputs import as_sample_weight, check_choice
-from fastnets.models.labels import NetworkClassifier
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.inputs import as_sample_weight, check_choice
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.labels import NetworkClassifier
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.mlp.base import SupervisedMultilayer
-from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.state import all_or_nothing
 from fastnets.models.training.examples import Augment, Targets
 from fastnets.models.training.schedule import Schedule
 from fastnets.runtime import Array

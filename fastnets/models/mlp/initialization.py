@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastnets.models.inputs import as_numeric, finite
+from fastnets.models.data.inputs import as_numeric, finite
+from fastnets.models.data.scaling import Scaling
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
 from fastnets.models.mlp.network import Network
-from fastnets.models.scaling import Scaling
 from fastnets.models.training.examples import Examples
 from fastnets.runtime import Array
 

@@ -10,12 +10,12 @@ import numpy as np
 from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, Objective
 from fastnets.kernels.mlp.predict import Predictor, differentiate_rows, predict_rows
 from fastnets.kernels.mlp.predict_linear import MOST_OUTPUTS, predict_linear_rows
-from fastnets.models.arrays import compute_dtype, contiguous, is_native, padded, row_slices
-from fastnets.models.inputs import refuse_non_finite
+from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, padded, row_slices
+from fastnets.models.data.inputs import refuse_non_finite
+from fastnets.models.data.scaling import Scaling
+from fastnets.models.estimator.state import Stateful
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
 from fastnets.models.mlp.packing import pack
-from fastnets.models.scaling import Scaling
-from fastnets.models.state import Stateful
 from fastnets.runtime import Array, compiled, launcher, run_tasks, thread_count
 from fastnets.simd import aligned_zeros
 

@@ -9,11 +9,11 @@ from scipy.stats import median_abs_deviation
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, SQUARED, Objective
-from fastnets.models.base import Regressor
-from fastnets.models.inputs import check_choice, check_real
+from fastnets.models.data.inputs import check_choice, check_real
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.base import Regressor
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.mlp.base import SupervisedMultilayer
-from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.state import all_or_nothing
 from fastnets.models.training.examples import Augment, Examples, Targets
 from fastnets.models.training.schedule import Schedule
 from fastnets.runtime import Array

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.gram import Gram
-from fastnets.models.arrays import row_slices
-from fastnets.models.inputs import check_integer
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.inputs import check_integer
 from fastnets.models.mlp.architecture import Weights, flatten
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.mlp.initialization import random_weights

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from fastnets.models.arrays import row_slices
-from fastnets.models.base import Regressor, as_labels, as_targets, require_targets
-from fastnets.models.inputs import as_numeric, as_sample_weight, check_choice, finite
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.inputs import as_numeric, as_sample_weight, check_choice, finite
+from fastnets.models.estimator.base import Regressor, as_labels, as_targets, require_targets
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.neighbors.nearest import NeighborsEstimator
 from fastnets.models.neighbors.search import empty_result
-from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
 
 

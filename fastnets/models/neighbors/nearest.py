@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
-from fastnets.models.arrays import compute_dtype
-from fastnets.models.base import Estimator
-from fastnets.models.inputs import (
+from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.inputs import (
     check_choice,
     check_integer,
     check_real,
@@ -17,11 +16,12 @@ from fastnets.models.inputs import (
     finite_blocks,
     finite_copy,
 )
+from fastnets.models.estimator.base import Estimator
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.neighbors.search import ALGORITHMS, SearchIndex, empty_result, joined
 from fastnets.models.neighbors.space import SearchSpace
-from fastnets.models.resources import refuse_oversized
-from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array, thread_count
+from fastnets.runtime.resources import refuse_oversized
 
 _GRAPH_MODES = "connectivity", "distance"
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from fastnets.kernels.neighbors.candidates import MISSING
-from fastnets.models.arrays import row_slices
+from fastnets.models.data.arrays import row_slices
 from fastnets.runtime import Array
 
 

@@ -18,15 +18,15 @@ from fastnets.kernels.neighbors.grid_search import Grid, build_grid, search_grid
 from fastnets.kernels.neighbors.radius_search import scan_radius
 from fastnets.kernels.neighbors.tree_build import LEAF, Tree, build_tree
 from fastnets.kernels.neighbors.tree_search import leaf_order, search_tree
-from fastnets.models.arrays import contiguous, row_slices
+from fastnets.models.data.arrays import contiguous, row_slices
 from fastnets.models.neighbors.overflow import (
     differ,
     largest_total,
     out_of_range,
     smallest_squarable,
 )
-from fastnets.models.resources import refuse_oversized
 from fastnets.runtime import Array
+from fastnets.runtime.resources import refuse_oversized
 from fastnets.simd import BYTES_ARE_QUICKER
 
 Found: TypeAlias = tuple[Array, Array]

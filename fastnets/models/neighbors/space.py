@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.distances import METRICS
-from fastnets.models.inputs import check_choice, finite
-from fastnets.models.norm import Coordinates, as_norm, middle_of
-from fastnets.models.scaling import Scaling
+from fastnets.models.data.inputs import check_choice, finite
+from fastnets.models.data.norm import Coordinates, as_norm, middle_of
+from fastnets.models.data.scaling import Scaling
 from fastnets.runtime import Array
 
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}

@@ -10,9 +10,8 @@ import numpy as np
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.kernels.rbf.shapes import SHAPES
-from fastnets.models.arrays import compute_dtype, row_slices
-from fastnets.models.base import Estimator
-from fastnets.models.inputs import (
+from fastnets.models.data.arrays import compute_dtype, row_slices
+from fastnets.models.data.inputs import (
     as_matrix,
     check_choice,
     check_integer,
@@ -21,6 +20,8 @@ from fastnets.models.inputs import (
     is_auto,
     refuse_non_finite,
 )
+from fastnets.models.data.scaling import Moments, Scaling, scales_features
+from fastnets.models.estimator.base import Estimator
 from fastnets.models.rbf.centers import (
     dmax_sigma,
     kmeans_centers,
@@ -29,10 +30,9 @@ from fastnets.models.rbf.centers import (
 )
 from fastnets.models.rbf.layer import HiddenLayer, PackedNetwork
 from fastnets.models.rbf.sampling import refuse_unsquarable
-from fastnets.models.resources import blas_threads, refuse_oversized
-from fastnets.models.scaling import Moments, Scaling, scales_features
 from fastnets.models.training.chunks import head
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads, refuse_oversized
 
 _KMEANS_ROWS_PER_CENTER, _FEWEST_KMEANS_ROWS = 12, 4096
 

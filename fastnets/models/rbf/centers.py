@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from fastnets.kernels.distances import EUCLIDEAN, pack_panels
 from fastnets.kernels.neighbors.brute_search import search_all
-from fastnets.models.arrays import row_slices
+from fastnets.models.data.arrays import row_slices
 from fastnets.models.neighbors.search import empty_result
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.runtime import Array

@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from fastnets.kernels.examples import Order
-from fastnets.models.arrays import compute_dtype
-from fastnets.models.base import Transformer, seed_from
-from fastnets.models.inputs import as_sample_weight
+from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.inputs import as_sample_weight
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.base import Transformer, seed_from
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.rbf.base import HasHiddenLayer
 from fastnets.models.rbf.sampling import sample_of, sample_size
 from fastnets.models.rbf.tuning import local_sigma
-from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.state import all_or_nothing
 from fastnets.models.training.examples import Examples, Targets
 from fastnets.runtime import Array
 

@@ -14,8 +14,10 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import PARAMETERS
 from fastnets.kernels.rbf import training as kernels
 from fastnets.kernels.rbf.network import positions, steps_per_row
-from fastnets.models.arrays import BLOCK_BYTES, as_weights
-from fastnets.models.inputs import check_choice, check_real
+from fastnets.models.data.arrays import BLOCK_BYTES, as_weights
+from fastnets.models.data.inputs import check_choice, check_real
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.rbf.base import HasHiddenLayer
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.rates import Sizes, check_rates
@@ -23,10 +25,7 @@ from fastnets.models.rbf.sampling import sample_of, sample_size
 from fastnets.models.rbf.solvers import LinearProblem, OutputWeights
 from fastnets.models.rbf.statistics import block_rows
 from fastnets.models.rbf.tuning import local_sigma, tuned_sigma
-from fastnets.models.resources import refuse_oversized
-from fastnets.models.scaling import Moments, Scaling
 from fastnets.models.solvers.ridge_path import check_alpha
-from fastnets.models.state import all_or_nothing
 from fastnets.models.training.descent import Descent
 from fastnets.models.training.examples import Examples
 from fastnets.models.training.iterative import Callback, Iterative
@@ -34,6 +33,7 @@ from fastnets.models.training.progress import Progress
 from fastnets.models.training.schedule import value_at
 from fastnets.models.training.trainer import Learner, Trainer
 from fastnets.runtime import Array
+from fastnets.runtime.resources import refuse_oversized
 
 _LINEAR, _GRADIENT = ("direct", "svd", "cg"), ("sgd", "adam")
 _MOST_DIRECT_CENTERS, _SQUARE_MATRICES_HELD = 3000, 8

@@ -10,8 +10,8 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.kernels.rbf import network as kernels
 from fastnets.kernels.rbf.shapes import SHAPES
-from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads
 from fastnets.simd import aligned_zeros
 
 _COLUMNS_FOR_BLAS_THREADS = 64

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
-from fastnets.models.arrays import row_slices
-from fastnets.models.base import Regressor
-from fastnets.models.labels import NetworkClassifier
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.base import Regressor
+from fastnets.models.estimator.labels import NetworkClassifier
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.rbf.fitting import RBFNetworkFitting, can_step
 from fastnets.models.rbf.layer import PackedNetwork
-from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
 
 

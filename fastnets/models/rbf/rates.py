@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnets.models.inputs import check_real
+from fastnets.models.data.inputs import check_real
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.runtime import Array
 

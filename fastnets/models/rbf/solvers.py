@@ -12,10 +12,10 @@ from fastnets.kernels.examples import Chunk
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.statistics import Products, Triangle, steadied_cholesky
 from fastnets.models.rbf.tuning import Spectrum
-from fastnets.models.resources import blas_threads
 from fastnets.models.solvers.conjugate_gradients import conjugate_gradients
 from fastnets.models.training.chunks import head
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads
 
 _SERIAL_CENTERS = 300  # Up to here, BLAS's threads cost more than they save.
 _CG_TOLERANCE, _CG_STEPS = 1e-5, 300

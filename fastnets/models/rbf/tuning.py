@@ -8,14 +8,14 @@ import numpy as np
 from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
-from fastnets.models.copies import Copies
+from fastnets.models.data.copies import Copies
 from fastnets.models.rbf.centers import spacing
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.statistics import Products, steadied_cholesky
-from fastnets.models.resources import blas_threads
 from fastnets.models.solvers.ridge_path import RidgePath
 from fastnets.models.training.chunks import cut, head
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads
 
 # In units of tr GᵀG / tr G₀.
 _ALPHAS, _PIVOT_ALPHA = np.geomspace(1e-12, 1e4, 33), 1e-5

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.kernel_matrix import Expansion, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.models.arrays import as_weights, compute_dtype, contiguous, row_slices
-from fastnets.models.base import Regressor, as_targets, seed_from
-from fastnets.models.inputs import (
+from fastnets.models.data.arrays import as_weights, compute_dtype, contiguous, row_slices
+from fastnets.models.data.inputs import (
     as_sample_weight,
     check_choice,
     check_integer,
@@ -21,15 +20,16 @@ from fastnets.models.inputs import (
     finite,
     is_auto,
 )
-from fastnets.models.norm import Coordinates, as_norm
+from fastnets.models.data.norm import Coordinates, as_norm
+from fastnets.models.data.scaling import Moments, Scaling, scales_features
+from fastnets.models.estimator.base import Regressor, as_targets, seed_from
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.regularization.nystroem_solver import NystroemSolver
 from fastnets.models.regularization.tuning import Sample, SystemRecipe, Tuner
-from fastnets.models.resources import blas_threads, fits_in_memory, refuse_oversized
-from fastnets.models.scaling import Moments, Scaling, scales_features
 from fastnets.models.solvers.kernel_system import KernelSystem, warn_of_misfit
 from fastnets.models.solvers.ridge_path import check_alpha
-from fastnets.models.state import all_or_nothing
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads, fits_in_memory, refuse_oversized
 
 _MOST_ROWS_FOR_DIRECT = 20_000
 # Shares of the largest eigenvalue. Below them, rounding spoils the solution or stalls the steps.

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import blas, cho_factor, cho_solve, lapack, solve_triangular
 
 from fastnets.kernels.kernel_matrix import Expansion
-from fastnets.models.arrays import row_slices
+from fastnets.models.data.arrays import row_slices
 from fastnets.models.solvers.conjugate_gradients import Operator, conjugate_gradients
 from fastnets.models.solvers.kernel_system import KernelSystem
 from fastnets.runtime import Array

@@ -9,13 +9,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastnets.kernels.radial import RadialFunction
-from fastnets.models.arrays import row_slices
-from fastnets.models.copies import Copies
-from fastnets.models.resources import refuse_oversized
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.copies import Copies
 from fastnets.models.solvers.kernel_system import KernelSystem
 from fastnets.models.solvers.ridge_path import RidgePath
 from fastnets.models.solvers.width_search import refine_width, scan_widths
 from fastnets.runtime import Array
+from fastnets.runtime.resources import refuse_oversized
 
 _ROWS_TO_SCAN, _ROWS_TO_REFINE = 500, 1500
 

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
-from fastnets.models.resources import blas_threads
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads
 
 Operator = Callable[[Array], Array]
 

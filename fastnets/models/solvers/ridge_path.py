@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnets.models.arrays import row_slices
-from fastnets.models.inputs import check_choice, check_real
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.inputs import check_choice, check_real
 from fastnets.runtime import Array
 
 CRITERIA = ("loo", "gcv", "validation")

@@ -14,9 +14,8 @@ from tqdm.auto import tqdm
 
 from fastnets.kernels.examples import Order
 from fastnets.kernels.training import Plan
-from fastnets.models.arrays import compute_dtype, for_random_access
-from fastnets.models.base import Estimator, as_targets, seed_from
-from fastnets.models.inputs import (
+from fastnets.models.data.arrays import compute_dtype, for_random_access
+from fastnets.models.data.inputs import (
     as_sample_weight,
     check_choice,
     check_integer,
@@ -24,8 +23,9 @@ from fastnets.models.inputs import (
     is_auto,
     refuse_non_finite,
 )
-from fastnets.models.scaling import Moments, Scaling
-from fastnets.models.state import TrainingInterrupted
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.base import Estimator, as_targets, seed_from
+from fastnets.models.estimator.state import TrainingInterrupted
 from fastnets.models.training.descent import Descent
 from fastnets.models.training.examples import Examples, Targets
 from fastnets.models.training.lbfgs import run_lbfgs

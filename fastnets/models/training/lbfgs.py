@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from fastnets.models.resources import blas_threads
 from fastnets.models.training.descent import Descent
 from fastnets.models.training.progress import Progress
 from fastnets.runtime import Array
+from fastnets.runtime.resources import blas_threads
 
 
 def run_lbfgs(descent: Descent, decay: float, should_stop: Callable[[], bool]) -> None:

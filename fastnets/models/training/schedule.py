@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnets.kernels.optimizer import ADAM, MOMENTUM, NESTEROV, PLAIN, Step
-from fastnets.models.inputs import check_choice, check_integer, check_real, is_auto
+from fastnets.models.data.inputs import check_choice, check_integer, check_real, is_auto
 
 Schedule: TypeAlias = float | Sequence[float] | Callable[[int], float]
 """A number, one number for each epoch (the last goes on), or a function of the epoch, from 0."""

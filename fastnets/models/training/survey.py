@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastnets.models.scaling import Moments
+from fastnets.models.data.scaling import Moments
 from fastnets.models.training.examples import Examples, Targets
 from fastnets.runtime import Array
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastnets.models.scaling import Moments, Scaling
+from fastnets.models.data.scaling import Moments, Scaling
 
 _TOLERATED_RATIO = 2
 

@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 
 from fastnets.kernels.scaling import chunk_moments
 from fastnets.kernels.tables import copy_table
-from fastnets.models.arrays import compute_dtype, contiguous, is_large_table, row_slices
-from fastnets.models.inputs import refuse_non_finite
+from fastnets.models.data.arrays import compute_dtype, contiguous, is_large_table, row_slices
+from fastnets.models.data.inputs import refuse_non_finite
 from fastnets.runtime import Array
 
 _MOST_WEIGHT = 1e300  # Leaves room for weighted sums of squares.

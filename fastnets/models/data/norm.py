@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.norm import map_rows
-from fastnets.models.inputs import as_matrix, finite_copy
-from fastnets.models.scaling import Scaling
+from fastnets.models.data.inputs import as_matrix, finite_copy
+from fastnets.models.data.scaling import Scaling
 from fastnets.runtime import Array
 
 

@@ -10,14 +10,14 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from fastnets.models.inputs import (
+from fastnets.models.data.inputs import (
     as_matrix,
     as_numeric,
     column_names,
     refuse_hidden_values,
     refuse_non_finite,
 )
-from fastnets.models.state import Stateful
+from fastnets.models.estimator.state import Stateful
 from fastnets.runtime import Array
 
 _FEW_ROWS = 100

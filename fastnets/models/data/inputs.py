@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastnets.kernels.tables import copy_table
-from fastnets.models.arrays import contiguous, is_large_table, row_slices
+from fastnets.models.data.arrays import contiguous, is_large_table, row_slices
 from fastnets.runtime import Array
 
 _FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.

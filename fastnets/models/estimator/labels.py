@@ -10,8 +10,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_class_weight
 
-from fastnets.models.arrays import for_random_access, row_slices
-from fastnets.models.base import as_labels, as_targets, require_targets
+from fastnets.models.data.arrays import for_random_access, row_slices
+from fastnets.models.estimator.base import as_labels, as_targets, require_targets
 from fastnets.models.training.examples import Targets
 from fastnets.runtime import Array
 

@@ -13,14 +13,14 @@ from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matri
 from fastnets.kernels.kernel_rows import MOST_ROWS, fill_kernel_rows
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
 from fastnets.kernels.tables import largest_size
-from fastnets.models.arrays import (
+from fastnets.models.data.arrays import (
     compute_dtype,
     contiguous,
     has_plain_floats,
     is_large_table,
     row_slices,
 )
-from fastnets.models.inputs import (
+from fastnets.models.data.inputs import (
     as_matrix,
     as_numeric,
     check_choice,
@@ -30,11 +30,11 @@ from fastnets.models.inputs import (
     refuse_non_finite,
     refuse_other_columns,
 )
-from fastnets.models.norm import Coordinates, as_norm, middle_of
-from fastnets.models.resources import refuse_oversized
-from fastnets.models.scaling import Scaling
-from fastnets.models.state import Stateful
+from fastnets.models.data.norm import Coordinates, as_norm, middle_of
+from fastnets.models.data.scaling import Scaling
+from fastnets.models.estimator.state import Stateful
 from fastnets.runtime import Array
+from fastnets.runtime.resources import refuse_oversized
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator

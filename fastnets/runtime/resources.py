@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 from threadpoolctl import ThreadpoolController
 
-from fastnets.runtime import thread_count
+from fastnets.runtime.parallel import thread_count
 
 _TRIFLING_BYTES = 2**26  # Asking the system would cost more than some of these jobs.
 

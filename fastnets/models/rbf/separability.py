@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainc
 
-from fastnets.models.inputs import as_numeric
+from fastnets.models.data.inputs import as_numeric
 from fastnets.runtime import Array
 
 

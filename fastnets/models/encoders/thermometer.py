@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
-from fastnets.models.arrays import compute_dtype
-from fastnets.models.base import Transformer
-from fastnets.models.inputs import (
+from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.inputs import (
     as_matrix,
     check_integer,
     finite,
     finite_blocks,
     refuse_non_finite,
 )
-from fastnets.models.state import all_or_nothing
+from fastnets.models.estimator.base import Transformer
+from fastnets.models.estimator.state import all_or_nothing
 from fastnets.runtime import Array
 
 

@@ -1,0 +1,1 @@
+"""Users' data on its way to the kernels: checks, layouts, units and repeated rows."""

@@ -1,0 +1,1 @@
+"""What every estimator is made of: scikit-learn's conventions, fitted state and labels."""

@@ -1,0 +1,1 @@
+"""Radial functions over all pairs of points."""
