@@ -1,5 +1,7 @@
 """The compiled networks against their twin, and the twin against finite differences."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,13 +9,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastnets import MLPClassifier, MLPRegressor
+from fastnets.kernels.mlp.losses import LOSSES, identity
 from fastnets.reference.mlp import ACTIVATIONS, Network
 from fastnets.reference.optimizer import Optimizer
 
 pytestmark = pytest.mark.kernel
 
 AS_WRITTEN = {"standardize": False, "shuffle": False, "tol": None, "max_iter": 2}
-LOSSES = ["squared_error", "absolute_error", "huber", "poisson", "logistic", "softmax"]
 OPTIMIZERS = {
     "plain": Optimizer(0.01),
     "momentum": Optimizer(0.003, momentum=0.8),
@@ -97,7 +99,7 @@ def test_twin_takes_the_delta_rule_steps_by_hand():
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_twin_gradient_for_every_loss_and_activation(rng, loss, activation):
-    last = activation if loss in LOSSES[:3] else "identity"
+    last = activation if LOSSES[loss].link is identity else "identity"
     twin = random_twin(rng, [(3, 4), (4, 3), (3, 2)], [activation, activation, last], loss=loss)
     X, targets, weights = rng.normal(size=(5, 3)), random_targets(rng, loss, 5, 2), rng.random(5)
     assert_gradient_is_right(twin, lambda: twin.loss_and_gradient(X, targets, weights))
@@ -129,7 +131,7 @@ def test_any_shape(dtype, sizes, n, batch_size, skips):
 
 
 @pytest.mark.parametrize("batch_size", [1, 10])
-@pytest.mark.parametrize(("loss", "activation"), [*zip(LOSSES, ACTIVATIONS, strict=True)])
+@pytest.mark.parametrize(("loss", "activation"), [*zip(LOSSES, cycle(ACTIVATIONS))])
 def test_every_loss_and_activation_with_hints(rng, loss, activation, batch_size):
     names = [activation, "relu", "identity"]
     twin = random_twin(rng, [(5, 9), (9, 7), (7, 5)], names, loss=loss, n_hints=2)

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -106,3 +108,32 @@ def test_aligned_zeros():
     array = simd.aligned_zeros((3, 5), np.float32)
     assert array.ctypes.data % 64 == 0
     assert_array_equal(array, np.zeros((3, 5)))
+
+
+class Parts(NamedTuple):
+    first: simd.Part
+    empty: simd.Part
+    last: simd.Part
+
+
+@compiled
+def number_parts(scratch, lengths):
+    for number, part in enumerate(simd.carve(scratch, lengths)):
+        for i in range(len(part)):
+            part[i] = number + 1
+
+
+def test_carved_parts_follow_one_another():
+    scratch = np.zeros(6)
+    number_parts(scratch, Parts(2, 0, 3))
+    assert_array_equal(scratch, [1, 1, 3, 3, 3, 0])
+
+
+@compiled
+def apply_one_of(number, formulas, x):
+    return simd.lane_max(simd.switch(number, formulas, simd.zeros(np.float64) + x))
+
+
+def test_switch_chooses_at_run_time():
+    formulas = simd.sqrt, None, simd.log
+    assert_allclose([apply_one_of(number, formulas, 4.0) for number in (0, 2)], [2, np.log(4)])

@@ -1,7 +1,7 @@
 """Explicit vectors for Numba, in generic LLVM IR, as wide as the target CPU's."""
 
 from fastnets.simd.elementary import decay, exp, finite_log, log, tanh
-from fastnets.simd.formula import copysign, fma, lanewise, maximum, minimum, sqrt, where
+from fastnets.simd.formula import copysign, fma, lanewise, maximum, minimum, sqrt, switch, where
 from fastnets.simd.lanes import Lanes
 from fastnets.simd.memory import (
     gather,
@@ -20,7 +20,6 @@ from fastnets.simd.microkernel import (
     Rows,
     accumulate,
     add_product,
-    aligned_zeros,
     keep_rolled,
     opaque,
     panel_width,
@@ -28,6 +27,7 @@ from fastnets.simd.microkernel import (
 )
 from fastnets.simd.pairs import BYTES_ARE_QUICKER, add_byte_products, add_pair_products
 from fastnets.simd.reductions import any_lane, lane_max, lane_min, lane_sum
+from fastnets.simd.scratch import Part, aligned_zeros, carve, padded, round_up
 from fastnets.simd.selection import (
     bit_count,
     column_min,
@@ -58,6 +58,7 @@ __all__ = [
     "TILE_ROWS",
     "Lanes",
     "Panel",
+    "Part",
     "Rows",
     "Tile",
     "accumulate",
@@ -68,6 +69,7 @@ __all__ = [
     "any_lane",
     "astype",
     "bit_count",
+    "carve",
     "column_min",
     "copysign",
     "decay",
@@ -95,9 +97,11 @@ __all__ = [
     "minimum",
     "one_lane",
     "opaque",
+    "padded",
     "panel_width",
     "prefetch",
     "register_tile",
+    "round_up",
     "row_bits",
     "row_sums",
     "sort_vectors",
@@ -106,6 +110,7 @@ __all__ = [
     "store",
     "store_selected",
     "store_tile",
+    "switch",
     "tanh",
     "transpose_block",
     "transposed",

@@ -11,9 +11,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from fastnets.runtime import Routine
+from fastnets.runtime import Routine, primitive
 from fastnets.runtime.routine import Emitter, RoutineType
 from fastnets.simd.lanes import Lanes
 from fastnets.simd.tile import INT32, TileType, broadcast, pack
@@ -106,6 +107,31 @@ def _lane_dtype(argument: Any, argument_types: tuple[Any, ...]) -> Any:
     floats = [dtype for dtype in peers if isinstance(dtype, types.Float)]
     scalars = sorted(each for each in argument_types if isinstance(each, types.Float))
     return (*same_kind, *floats, *scalars, argument)[0]
+
+
+@primitive
+def switch(number: Any, formulas: Any, *arguments: Any) -> tuple[Any, Emitter]:
+    """``formulas[number](*arguments)``, chosen at run time, so that one kernel serves them all.
+
+    A place that is never chosen may hold None.
+    """
+    arguments = tuple(map(types.unliteral, arguments))
+    cases = {i: f.routine.define(*arguments) for i, f in enumerate(formulas) if f != types.none}
+    [result_type] = {each for each, _ in cases.values()}
+
+    def emit(context: Any, builder: Any, chosen: Any, table: Any, *values: Any) -> Any:
+        result = cgutils.alloca_once(builder, context.get_value_type(result_type))
+        *blocks, end = (builder.append_basic_block() for _ in range(len(cases) + 1))
+        jump = builder.switch(chosen, blocks[0])
+        for block, (index, (_, case)) in zip(blocks, cases.items(), strict=True):
+            jump.add_case(index, block)
+            builder.position_at_end(block)
+            builder.store(case(context, builder, *values), result)
+            builder.branch(end)
+        builder.position_at_end(end)
+        return builder.load(result)
+
+    return result_type, emit
 
 
 @lanewise

@@ -1,21 +1,11 @@
 """The register tile: the inner loop of every matrix product and every table of distances."""
 
-import math
-from ctypes import addressof, c_char
 from typing import Any, NamedTuple
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastnets.runtime import (
-    CACHE_LINE_BYTES,
-    VECTOR_BYTES,
-    VECTOR_REGISTERS,
-    Array,
-    inlined,
-    primitive,
-)
+from fastnets.runtime import VECTOR_REGISTERS, Array, inlined, primitive
 from fastnets.runtime.routine import Emitter
 from fastnets.simd.formula import fma, lanewise
 from fastnets.simd.lanes import Lanes
@@ -101,11 +91,3 @@ def add_product(total: Lanes, a: Lanes, b: Lanes) -> Lanes:
 def panel_width(dtype: Any) -> int:
     """For Python: how many numbers a row of the register tile holds."""
     return TILE_COLUMNS * lane_count(dtype)
-
-
-def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
-    """For Python: zeros that start on a cache line, so that no vector straddles two."""
-    alignment = max(VECTOR_BYTES, CACHE_LINE_BYTES)
-    size = np.dtype(dtype).itemsize * (shape if isinstance(shape, int) else math.prod(shape))
-    raw = np.zeros(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, raw, -addressof(c_char.from_buffer(raw.data)) % alignment)

@@ -6,12 +6,12 @@ cache; or each piece of the batch sums a gradient of its own. Sizes alone decide
 A piece has one panel, which it refills for many rounds, so that exchanges are rare.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.mlp.convolution import filter_count, learn_filter
 from fastnets.kernels.mlp.gradient import sum_block
-from fastnets.kernels.mlp.layout import Net, Work, carve_work, panel_row
+from fastnets.kernels.mlp.layout import N_WORK_ARRAYS, Net, Work, carve_work, panel_row
 from fastnets.kernels.mlp.losses import apply_loss
 from fastnets.kernels.mlp.passes import backward, forward, swap_layout
 from fastnets.kernels.mlp.smoothness import add_penalty_deltas, displace, find_penalty
@@ -26,17 +26,39 @@ from fastnets.kernels.optimizer import (
 from fastnets.kernels.randomness import add_noise, mix
 from fastnets.kernels.training import Plan, Slab, run_batches
 from fastnets.runtime import Array, Team, compiled, inlined, spread
-from fastnets.simd import (
-    keep_rolled,
-    lane_sum,
-    load,
-    store,
-    width,
-    zeros,
-)
+from fastnets.simd import Part, carve, keep_rolled, lane_sum, load, store, width, zeros
 
-LOSS_STRIDE = 16  # Keeps the panels' losses on cache lines of their own.
+_LOSS_STRIDE = 16  # Keeps the panels' losses on cache lines of their own.
 _MOST_PIECES, _MOST_ROUNDS = 8, 16
+
+
+class _Scratch(NamedTuple):
+    work: Part
+    noisy_parameters: Part
+    pieces: Part
+    """Each piece's gradient."""
+    losses: Part
+    """Each panel's."""
+
+
+class _Shares(NamedTuple):
+    """How a slab's panels are dealt out."""
+
+    n_panels: int
+    n_tasks: int
+    piece_size: int
+    """The length of the gradient that each task sums, or 0."""
+
+
+@inlined
+def _layout(net: Net, n_parameters: int, lanes: int) -> _Scratch:
+    n_values = net.most_panels * net.n_units * lanes
+    n_losses = net.most_panels * _LOSS_STRIDE
+    return _Scratch(N_WORK_ARRAYS * n_values, n_parameters, n_values // 2, n_losses)
+
+
+def scratch_size(net: Net, n_parameters: int, panel_lanes: int) -> int:
+    return sum(_layout.function(net, n_parameters, panel_lanes))
 
 
 @compiled
@@ -56,19 +78,19 @@ def _examples_per_panel(net: Net, like: Array, kind: int) -> int:
 
 @inlined
 def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
-    team, net, state, scratch = context
+    team, net, state, memory = context
     lanes, size, learns = width(panel_row(state)), state.shape[1], slab.step.kind != MEASURE
-    work_size = net.most_panels * net.n_units * lanes
-    parameters, losses = state[PARAMETERS], scratch[-net.most_panels * LOSS_STRIDE :]
+    scratch, parameters = carve(memory, _layout(net, size, lanes)), state[PARAMETERS]
     if net.objective.weight_noise and learns:
-        parameters = scratch[3 * work_size : 3 * work_size + size]
+        parameters = scratch.noisy_parameters
         add_noise(state[PARAMETERS], net.objective.weight_noise, mix(slab.key, 0), parameters)
-    work, pieces = carve_work(scratch, work_size, parameters), scratch[3 * work_size + size :]
+    work = carve_work(scratch.work, len(scratch.work) // N_WORK_ARRAYS, parameters)
+    pieces, losses = scratch.pieces, scratch.losses
     n_panels = -((slab.start - slab.stop) // _examples_per_panel(net, state, slab.step.kind))
     n_pieces = _count_pieces(net, min(n_panels, net.most_panels), state)
     n_panels = n_pieces or n_panels
     n_tasks = n_pieces or min(team.size, n_panels)
-    shares = n_panels, n_tasks, size * (n_pieces > 0 and learns)
+    shares = _Shares(n_panels, n_tasks, size * (n_pieces > 0 and learns))
     spread(team, _pass_share, n_tasks, (net, work, chunk, slab, shares, pieces, losses))
     if n_pieces and learns:
         _follow_pieces(net, state, slab, pieces, n_pieces)
@@ -79,7 +101,7 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
         spread(team, _learn_blocks, n_tasks, (net, work, state, slab, n_panels, n_tasks))
     loss = 0.0
     for panel in range(n_panels):
-        loss += losses[panel * LOSS_STRIDE]
+        loss += losses[panel * _LOSS_STRIDE]
         keep_rolled()
     return loss
 
@@ -101,7 +123,7 @@ def _pass_share(
     work: Work,
     chunk: Chunk,
     slab: Slab,
-    shares: tuple[int, int, int],
+    shares: _Shares,
     pieces: Array,
     losses: Array,
 ) -> None:
@@ -109,7 +131,7 @@ def _pass_share(
     start, stop = task * n_panels // n_tasks, (task + 1) * n_panels // n_tasks
     per_panel = _examples_per_panel(net, work.values, slab.step.kind)
     for panel in range(start, stop):
-        losses[panel * LOSS_STRIDE] = 0
+        losses[panel * _LOSS_STRIDE] = 0
         keep_rolled()
     for row in range(slab.start, slab.stop - start * per_panel, n_panels * per_panel):
         key = slab.key if row == slab.start else mix(slab.key, row - slab.start)
@@ -136,7 +158,7 @@ def _pass_panels(
         at = panel * net.n_units * width(like)
         loss = find_penalty(smoothness, net, work, at, slab.share) if smooths else 0.0
         loss += lane_sum(apply_loss(net, work, at, slab.share, learns, like))
-        losses[panel * LOSS_STRIDE] += loss
+        losses[panel * _LOSS_STRIDE] += loss
         if smooths:
             add_penalty_deltas(smoothness, net, work, at)
         for layer in net.layers[: len(net.layers) * learns]:

@@ -11,7 +11,7 @@ many steps later. W and V move once a block, and threads share them by columns.
 from typing import Any, NamedTuple
 
 from fastnets.kernels.examples import Chunk
-from fastnets.kernels.mlp.layout import Net, carve_work, panel_row, panel_tile
+from fastnets.kernels.mlp.layout import N_WORK_ARRAYS, Net, carve_work, panel_row, panel_tile
 from fastnets.kernels.mlp.samples import learn_example
 from fastnets.kernels.optimizer import MOMENTUM, NESTEROV, PARAMETERS, VELOCITY, Step
 from fastnets.kernels.training import Plan, planned_step
@@ -19,9 +19,11 @@ from fastnets.runtime import Array, Team, compiled, inlined, spread
 from fastnets.simd import (
     TILE_ROWS,
     Panel,
+    Part,
     Rows,
     accumulate,
     add_product,
+    carve,
     load,
     load_column,
     load_rows,
@@ -42,32 +44,27 @@ _WEIGHT, _VELOCITY, _GRADIENT = range(3)
 class Block(NamedTuple):
     """Scratch memory. Rows of ``nets`` and ``deltas`` are as long as those of W."""
 
-    answers: Array
+    work: Part
+    answers: Part
     """``[to a weight, a velocity or a gradient; of the weight or the velocity; steps later]``."""
-    gram: Array
-    columns: Array
-    nets: Array
-    deltas: Array
-    pushes: Array
-
-
-def scratch_size(n_inputs: int, stride: int) -> int:
-    """What this module needs after the per-sample routine's."""
-    return _PADDED_BLOCK * (6 + _PADDED_BLOCK + n_inputs + 16 + 4 * stride)
+    gram: Part
+    """The products x_p·x_q."""
+    nets: Part
+    deltas: Part
+    pushes: Part
+    """What the block's deltas add up to in W, and in V."""
+    columns: Part
+    """A panel of the block's rows, transposed."""
 
 
 @inlined
-def _carve_block(scratch: Array, stride: int) -> Block:
-    gram_at = 6 * _PADDED_BLOCK
-    nets_at, size = gram_at + _PADDED_BLOCK**2, _PADDED_BLOCK * stride
-    return Block(
-        scratch[:gram_at],
-        scratch[gram_at:nets_at],
-        scratch[nets_at + 4 * size :],
-        scratch[nets_at : nets_at + size],
-        scratch[nets_at + size : nets_at + 2 * size],
-        scratch[nets_at + 2 * size : nets_at + 4 * size],
-    )
+def _layout(net: Net, stride: int) -> Block:
+    n, work, matrix = _PADDED_BLOCK, N_WORK_ARRAYS * net.n_units, _PADDED_BLOCK * stride
+    return Block(work, 6 * n, n * n, matrix, matrix, 2 * matrix, n * (net.n_inputs + 16))
+
+
+def scratch_size(net: Net) -> int:
+    return sum(_layout.function(net, int(net.layers[0]["in_stride"])))
 
 
 @inlined
@@ -79,9 +76,10 @@ def _answer(cause: int, effect: int) -> int:
 def train_blocks(
     take_step: inlined, team: Team, net: Net, state: Array, scratch: Array, chunk: Chunk, plan: Plan
 ) -> float:
-    work, entry = carve_work(scratch, net.n_units, state[PARAMETERS]), net.layers[0]
-    like, stride, step = panel_row(state), entry.in_stride, planned_step(plan, 0, 1)
-    block = _carve_block(scratch[3 * net.n_units :], stride)
+    like, entry, step = panel_row(state), net.layers[0], planned_step(plan, 0, 1)
+    stride = entry.in_stride
+    block = carve(scratch, _layout(net, stride))
+    work = carve_work(block.work, net.n_units, state[PARAMETERS])
     _find_answers(take_step, step, state, block.answers)
     n, loss, n_tasks = len(chunk.X), 0.0, 1 - -entry.n_out // width(like)
     for start in range(0, n + BLOCK, BLOCK):

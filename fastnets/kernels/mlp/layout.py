@@ -17,6 +17,7 @@ from fastnets.runtime import Array, inlined
 from fastnets.simd import TILE_ROWS, Tile, zeros
 
 PANEL_VECTORS = 2
+N_WORK_ARRAYS = 3
 
 
 class Activation(NamedTuple):
@@ -38,12 +39,14 @@ LAYER = np.dtype(
     ]
 )
 
+# The numbers by which models name their losses: places in ``losses.LOSSES``.
 HUBER, ABSOLUTE, POISSON, LOGISTIC, SOFTMAX = LOSSES = range(5)
 SQUARED = HUBER  # With the default ``huber_delta``.
 
 
 class Objective(NamedTuple):
-    loss: int = SQUARED
+    loss: int = 0
+    """A place in ``losses.LOSSES``. Packing fills it in, and ``n_hints`` too."""
     huber_delta: float = np.inf
     n_hints: int = 0
     """How many of the last outputs are hints."""
@@ -96,4 +99,5 @@ def panel_tile(like: Any) -> Tile:
 
 @inlined
 def carve_work(scratch: Array, size: int, parameters: Array) -> Work:
+    """Takes ``N_WORK_ARRAYS · size`` numbers from the start of the scratch."""
     return Work(scratch[:size], scratch[size : 2 * size], scratch[2 * size : 3 * size], parameters)

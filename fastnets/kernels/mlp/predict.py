@@ -13,23 +13,35 @@ from fastnets.runtime import Array, compiled
 from fastnets.simd import keep_rolled, lane_sum, load, store, width, zeros
 
 
-class Predictor(NamedTuple):
+class Units(NamedTuple):
     """``x_shift`` and ``x_factor`` make inputs standard; ``y_scale`` and ``y_shift`` undo that."""
 
-    net: Net
-    parameters: Array
     x_shift: Array
     x_factor: Array
     y_shift: Array
     y_scale: Array
+
+
+class Predictor(NamedTuple):
+    net: Net
+    parameters: Array
+    units: Units
     rows_per_task: int
+
+
+class Scratch(NamedTuple):
+    """By thread."""
+
+    work: Array
+    poison: Array
+    """Zero, until an input or a result that is not finite makes it NaN."""
 
 
 @compiled
 def _enter(predictor: Predictor, work: Work, X: Array, start: int, stop: int) -> float:
     """Returns NaN if a row is not finite, and otherwise 0."""
     net, like = predictor.net, zeros(np.float64)
-    source, poison = Source(X, predictor.x_shift, predictor.x_factor), like
+    source, poison = Source(X, predictor.units.x_shift, predictor.units.x_factor), like
     for row in range(start, stop):
         for j in range(0, net.n_inputs, width(like)):
             standard = standardize(source, row, j, like)
@@ -41,12 +53,11 @@ def _enter(predictor: Predictor, work: Work, X: Array, start: int, stop: int) ->
 
 @compiled
 def predict_rows(
-    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratches: Array
+    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratch: Scratch
 ) -> None:
-    """The last number of a thread's scratch turns NaN if an input or a result is not finite."""
-    net, like, scratch = predictor.net, zeros(np.float64), scratches[thread]
+    net, units, like = predictor.net, predictor.units, zeros(np.float64)
     lanes, n_out = width(panel_row(out)), out.shape[1]
-    work = carve_work(scratch, net.group * net.n_units * lanes, predictor.parameters)
+    work = carve_work(scratch.work[thread], net.group * net.n_units * lanes, predictor.parameters)
     end, poison = min((task + 1) * predictor.rows_per_task, len(X)), 0.0
     for start in range(task * predictor.rows_per_task, end, net.group * lanes):
         stop = min(start + net.group * lanes, end)
@@ -59,25 +70,23 @@ def predict_rows(
         for row in range(start, stop):
             for k in range(0, n_out, width(like)):
                 standard = load(work.rows, (row - start) * net.n_units + k, like)
-                result = standard * load(predictor.y_scale, k, like) + load(
-                    predictor.y_shift, k, like
-                )
+                result = standard * load(units.y_scale, k, like) + load(units.y_shift, k, like)
                 store(out, row * n_out + k, result, (stop - row) * n_out - k)
                 keep_rolled()
         for at in range(start * n_out, stop * n_out, lanes):
             poison += lane_sum(load(out, at, panel_row(out), stop * n_out - at) * 0)
             keep_rolled()
-    scratch[-1] += poison
+    scratch.poison[thread] += poison
 
 
 @compiled
 def differentiate_rows(
-    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratches: Array
+    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratch: Scratch
 ) -> None:
     """``out[row, k, j]`` is ∂zₖ/∂xⱼ, for the outputs z that the loss sees."""
-    net, like, scratch = predictor.net, panel_row(out), scratches[thread]
+    net, units, like = predictor.net, predictor.units, panel_row(out)
     lanes, end = width(like), min((task + 1) * predictor.rows_per_task, len(X))
-    work = carve_work(scratch, net.n_units * lanes, predictor.parameters)
+    work = carve_work(scratch.work[thread], net.n_units * lanes, predictor.parameters)
     for start in range(task * predictor.rows_per_task, end, lanes):
         n_rows = min(lanes, end - start)
         poison = _enter(predictor, work, X, start, start + n_rows)
@@ -97,10 +106,10 @@ def differentiate_rows(
             propagate_to_pixels(net.convolution, net, work, n_rows)
             for row in range(n_rows):
                 for j in range(net.n_inputs):
-                    slope = work.deltas[(net.inputs + j) * lanes + row] * predictor.x_factor[j]
-                    out[start + row, k, j] = slope * predictor.y_scale[k]
+                    slope = work.deltas[(net.inputs + j) * lanes + row] * units.x_factor[j]
+                    out[start + row, k, j] = slope * units.y_scale[k]
                     poison += out[start + row, k, j] * 0
-        scratch[-1] += poison
+        scratch.poison[thread] += poison
 
 
 @compiled

@@ -5,7 +5,7 @@ Nothing needs transposing then: each row is one dot product, and a vector of the
 
 import numpy as np
 
-from fastnets.kernels.mlp.predict import Predictor
+from fastnets.kernels.mlp.predict import Predictor, Scratch
 from fastnets.runtime import Array, compiled
 from fastnets.simd import (
     fma,
@@ -25,11 +25,11 @@ MOST_OUTPUTS = 4
 
 @compiled
 def predict_linear_rows(
-    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratches: Array
+    task: int, thread: int, predictor: Predictor, X: Array, out: Array, scratch: Scratch
 ) -> None:
     """Like ``predict_rows``. A row that is not finite has a result that is not."""
-    net, layer, scratch = predictor.net, predictor.net.layers[0], scratches[thread]
-    like, d, n_out = zeros(np.float64), X.shape[1], out.shape[1]
+    net, units, aside = predictor.net, predictor.units, scratch.work[thread]
+    layer, like, d, n_out = net.layers[0], zeros(np.float64), X.shape[1], out.shape[1]
     lanes, poison = width(like), like
     end = min((task + 1) * predictor.rows_per_task, len(X))
     for row in range(task * predictor.rows_per_task, end, lanes):
@@ -39,22 +39,20 @@ def predict_linear_rows(
                 # Reading on into the next row avoids masks, and meets factors of zero.
                 n_columns = max(X.size - (row + lanes - 1) * d, d) - j
                 x = load_tile(X, row * d + j, d, total, end - row, n_columns)
-                standard = (x - load(predictor.x_shift, j, like)) * load(
-                    predictor.x_factor, j, like
-                )
+                standard = (x - load(units.x_shift, j, like)) * load(units.x_factor, j, like)
                 weights = load(predictor.parameters, layer.weights + k * layer.out_stride + j, like)
                 total = fma(standard, weights, total)
                 keep_rolled()
             sums = row_sums(total) + predictor.parameters[net.biases + k]
-            results = fma(sums, predictor.y_scale[k], predictor.y_shift[k])
+            results = fma(sums, units.y_scale[k], units.y_shift[k])
             if n_out == 1:
                 store(out, row, results, end - row)
             else:
-                store(scratch, 0, results)
+                store(aside, 0, results)
                 for i in range(min(lanes, end - row)):
-                    out[row + i, k] = scratch[i]
+                    out[row + i, k] = aside[i]
                     keep_rolled()
         for at in range(row * n_out, min(row + lanes, end) * n_out, lanes):
             poison += load(out, at, like, min(row + lanes, end) * n_out - at) * 0
             keep_rolled()
-    scratches[thread, -1] += lane_sum(poison)
+    scratch.poison[thread] += lane_sum(poison)

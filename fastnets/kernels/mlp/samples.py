@@ -1,16 +1,21 @@
 """Backpropagation one example at a time: the exact sequential rule, with a unit in each lane.
 
-The first hidden layer's weights are stored by input, so that one sweep both steps them for this
-example and sums the next one's net inputs. The other layers' are stored by output, so that one
-sweep both sends the deltas back and steps them. Either way a step reads and writes a weight once.
+    forward   value[o] = f(bias[o] + Σᵢ w[o, i] value[i]),  and slope[o] is f′ there
+    deltas    delta[o] = slope[o] ∂loss/∂value[o] at the outputs,
+              delta[i] = slope[i] Σₒ w[o, i] delta[o] below them
+    update    w[o, i] steps along delta[o] value[i], and bias[o] along delta[o]
+
+A step reads and writes each weight once, because its update shares a sweep with its next use. The
+first hidden layer's update also sums the next example's inputs. The others' send the deltas back.
 """
 
 from typing import Any
 
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.mlp.activations import activate, drop_out
-from fastnets.kernels.mlp.layout import Net, Work, carve_work
+from fastnets.kernels.mlp.layout import N_WORK_ARRAYS, Net, Work, carve_work
 from fastnets.kernels.mlp.losses import apply_loss
+from fastnets.kernels.mlp.sweeps import stand_still, update_and_send_back, update_and_sum_next
 from fastnets.kernels.optimizer import MEASURE, PARAMETERS, Step, rescaled
 from fastnets.kernels.randomness import mix
 from fastnets.kernels.training import Plan, planned_step
@@ -22,7 +27,6 @@ from fastnets.simd import (
     lane_numbers,
     lane_sum,
     load,
-    load_column,
     load_rows,
     one_lane,
     row_sums,
@@ -34,29 +38,24 @@ from fastnets.simd import (
 )
 
 
+def scratch_size(net: Net) -> int:
+    return N_WORK_ARRAYS * net.n_units
+
+
 @compiled
 def train_samples(
     take_step: inlined, team: Team, net: Net, state: Array, scratch: Array, chunk: Chunk, plan: Plan
 ) -> float:
     work, entry = carve_work(scratch, net.n_units, state[PARAMETERS]), net.layers[0]
-    n, d = chunk.X.shape
     has_hidden, loss = len(net.layers) > 1, 0.0
-    if has_hidden:
-        matrix = entry.weights, entry.in_stride, d, entry.n_out
-        _sweep(_stand_still, plan.step, state, matrix, work, entry.target, (chunk.X, 0, 0), True)
-    for row in range(n):
+    if has_hidden:  # No update comes before the first row, to find its sums.
+        update_and_sum_next(stand_still, plan.step, state, work, entry, chunk.X, -1)
+    for row in range(len(chunk.X)):
         step = planned_step(plan, chunk.first + row, 1)
         loss += learn_example(take_step, step, net, state, work, chunk, row, plan)
         if has_hidden:
-            matrix = entry.weights, entry.in_stride, d, entry.n_out
-            inputs = chunk.X, row * d, min(row + 1, n - 1) * d
-            _sweep(take_step, step, state, matrix, work, entry.target, inputs, True)
+            update_and_sum_next(take_step, step, state, work, entry, chunk.X, row)
     return loss
-
-
-@inlined
-def _stand_still(step: Step, state: Array, at: int, a: Tile, b: Tile) -> Tile:
-    return load(state, at, a)
 
 
 @inlined
@@ -71,33 +70,43 @@ def learn_example(
     plan: Plan,
 ) -> float:
     """Steps all but the first hidden layer's weights, given their sums in ``work.rows``."""
-    like, layers = zeros(state), net.layers
-    d, n_targets = chunk.X.shape[1], chunk.y.shape[1]
-    if layers[-1].n_in > layers[-1].n_hidden:
-        for j in range(0, d, width(like)):
-            store(work.values, net.inputs + j, load(chunk.X, row * d + j, like, d - j))
-    for k in range(n_targets):
-        work.values[net.targets + k] = chunk.y[row, k]
-    work.values[net.n_units - 1] = chunk.weights[row]
+    like, layers, learns = zeros(state), net.layers, step.kind != MEASURE
+    n_summed = int(len(layers) > 1)
+    _present(net, work, chunk, row)
 
-    n_given, learns = int(len(layers) > 1), step.kind != MEASURE
+    # The forward pass.
     for index in range(len(layers)):
         layer = layers[index]
         if net.objective.dropout and learns:
             key = mix(plan.seed + index, plan.steps_before + chunk.first + row)
             drop_out(work, layer.source, layer.source + layer.n_hidden, net.objective.dropout, key)
-        _forward(net, work, layer, index < n_given)
+        _forward(net, work, layer, index < n_summed)
+
+    # The outputs' deltas.
     loss = lane_sum(apply_loss(net, work, 0, 1.0, learns, one_lane(state)))
-    for index in range(len(layers) - 1, n_given - 1, -1):
-        layer = layers[index]
-        matrix = layer.weights, layer.out_stride, layer.n_out, layer.n_in
-        deltas = work.deltas, layer.target, layer.target
-        _sweep(take_step, step, state, matrix, work, layer.source, deltas, False)
+
+    # The hidden units' deltas, and the update of the weights that they come through.
+    for index in range(len(layers) - 1, n_summed - 1, -1):
+        update_and_send_back(take_step, step, state, work, layers[index])
+
+    # The update of the biases, which do not decay.
     bias_step = rescaled(step, 1.0, 0.0)
     for unit in range(0, state.shape[1] - net.biases, width(like)):
         take_step(bias_step, state, net.biases + unit, load(work.deltas, unit, like), 1.0)
         keep_rolled()
     return loss
+
+
+@inlined
+def _present(net: Net, work: Work, chunk: Chunk, row: int) -> None:
+    """Sets an example's targets and weight, and its inputs if the output layer reads them."""
+    like, d, last = zeros(work.values), chunk.X.shape[1], net.layers[-1]
+    if last.n_in > last.n_hidden:
+        for j in range(0, d, width(like)):
+            store(work.values, net.inputs + j, load(chunk.X, row * d + j, like, d - j))
+    for k in range(chunk.y.shape[1]):
+        work.values[net.targets + k] = chunk.y[row, k]
+    work.values[net.n_units - 1] = chunk.weights[row]
 
 
 @inlined
@@ -146,65 +155,3 @@ def _dot(work: Work, weights_at: int, unit: int, n: int) -> float:
         i += width(one)
         keep_rolled()
     return lane_sum(four) + lane_sum(one)
-
-
-@inlined
-def _sweep(
-    take_step: inlined,
-    step: Step,
-    state: Array,
-    matrix: Any,
-    work: Work,
-    unit: int,
-    scalars: Any,
-    is_entry: bool,
-) -> None:
-    """Steps a ``matrix`` (offset, stride, lines, columns) by an outer product, and applies it.
-
-    ``scalars`` is an array, and two offsets in it: of the outer product's factors for each line,
-    and of the multipliers. The other factors, and the result, belong to the units from ``unit`` on.
-    """
-    offset, stride, n_lines, n_columns = matrix
-    four, two, one = zeros(state, 1, 4), zeros(state, 1, 2), zeros(state)
-    j = 0
-    while j < n_columns:
-        strip = offset + j, stride, n_lines
-        if n_columns - j > 3 * width(one):
-            j += _sweep_strip(
-                take_step, step, state, strip, work, unit + j, scalars, is_entry, four
-            )
-        elif n_columns - j > width(one):
-            j += _sweep_strip(take_step, step, state, strip, work, unit + j, scalars, is_entry, two)
-        else:
-            j += _sweep_strip(take_step, step, state, strip, work, unit + j, scalars, is_entry, one)
-
-
-@inlined
-def _sweep_strip(
-    take_step: inlined,
-    step: Step,
-    state: Array,
-    strip: Any,
-    work: Work,
-    unit: int,
-    scalars: Any,
-    is_entry: bool,
-    total: Tile,
-) -> int:
-    offset, stride, n_lines = strip
-    array, factors_at, multipliers_at = scalars
-    factor = load(work.deltas if is_entry else work.values, unit, total)
-    for line in range(n_lines):
-        at = offset + line * stride
-        multiplier = load_column(array, multipliers_at + line, 0, total, 1)
-        before = load(state, at, total)
-        after = take_step(
-            step, state, at, factor, load_column(array, factors_at + line, 0, total, 1)
-        )
-        total = fma(after if is_entry else before, multiplier, total)
-        keep_rolled()
-    if is_entry:
-        store(work.rows, unit, total)
-    else:
-        store(work.deltas, unit, total * load(work.deltas, unit, total))
-    return width(total)

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 
 from fastnets.kernels.tables import copy_table
 from fastnets.runtime import Array
-from fastnets.simd import lane_count
 
 BLOCK_BYTES = 2**23
 _MANY_VALUES = 2**16
@@ -64,11 +63,6 @@ def for_random_access(array: Array, n_jobs: int | None = 1) -> Array:
     if is_native(array) or isinstance(owner, mmap.mmap):
         return array
     return contiguous(array, np.uint8 if array.dtype == bool else compute_dtype(array), n_jobs)
-
-
-def padded(values: Array) -> Array:
-    """With zeros after them, so that any of them can start a vector."""
-    return np.concatenate([values, np.zeros(lane_count(np.float32))])
 
 
 def as_weights(weights: Array, dtype: DTypeLike) -> Array:

@@ -16,11 +16,12 @@ from scipy import linalg
 
 from fastnets.kernels.gram import Gram
 from fastnets.kernels.linear import ROWS_PER_TASK, join_standard, sum_gradient
-from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, padded, row_slices
+from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, row_slices
 from fastnets.models.data.scaling import Scaling
 from fastnets.models.training.examples import Examples, source_of
 from fastnets.runtime import Array, run_tasks
 from fastnets.runtime.resources import blas_threads
+from fastnets.simd import padded
 
 _EPSILON = np.finfo(np.float64).eps
 # Condition numbers of the standardised X.

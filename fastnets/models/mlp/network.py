@@ -1,25 +1,20 @@
 """A trained network: its weights in standard units, and the way from and to the user's."""
 
-from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, Objective
-from fastnets.kernels.mlp.predict import Predictor, differentiate_rows, predict_rows
-from fastnets.kernels.mlp.predict_linear import MOST_OUTPUTS, predict_linear_rows
-from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, padded, row_slices
+from fastnets.kernels.mlp.layout import POISSON
+from fastnets.kernels.mlp.packed import PackedNetwork
+from fastnets.kernels.mlp.predict import Units
+from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, row_slices
 from fastnets.models.data.inputs import refuse_non_finite
 from fastnets.models.data.scaling import Scaling
 from fastnets.models.estimator.state import Stateful
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
-from fastnets.models.mlp.packing import pack
-from fastnets.runtime import Array, compiled, launcher, run_tasks, thread_count
-from fastnets.simd import aligned_zeros
-
-_MULTIPLICATIONS_PER_TASK = 2**21
+from fastnets.runtime import Array
 
 
 @dataclass(frozen=True)
@@ -33,12 +28,12 @@ class Network(Stateful):
         vars(self).update(state)
 
     def predict(self, X: Array, n_jobs: int | None) -> Array:
-        return self._apply(self._prediction, X, (self.architecture.n_outputs,), n_jobs)
+        return self._apply(False, X, (self.architecture.n_outputs,), n_jobs)
 
     def gradient(self, X: Array, n_jobs: int | None) -> Array:
         """Shape (rows, outputs, inputs), before any softmax, logistic or exponential link."""
         shape = self.architecture.n_outputs, self.architecture.n_inputs
-        return self._apply(differentiate_rows, X, shape, n_jobs)
+        return self._apply(True, X, shape, n_jobs)
 
     def restated(self, a: Architecture, parameters: Array, x: Scaling, y: Scaling) -> Array:
         """Moves parameters from this network's units into others. ``a`` may also have hints."""
@@ -91,20 +86,20 @@ class Network(Stateful):
         return a.split(flat)
 
     @cached_property
-    def _prediction(self) -> compiled:
-        a = self.architecture
-        is_linear = a.activations == ("identity",) and a.loss in (HUBER, ABSOLUTE)
-        return predict_linear_rows if is_linear and a.n_outputs <= MOST_OUTPUTS else predict_rows
-
-    @cached_property
-    def _packed(self) -> dict[Any, "_Packed"]:
+    def _packed(self) -> dict[Any, PackedNetwork]:
         """By task, and by the kind of X."""
         return {}
 
-    def _apply(self, task: compiled, X: Array, shape: tuple[int, ...], n_jobs: int | None) -> Array:
-        key = task, is_native(X), X.dtype
+    def _apply(
+        self, differentiates: bool, X: Array, shape: tuple[int, ...], n_jobs: int | None
+    ) -> Array:
+        key = differentiates, is_native(X), X.dtype
         if key not in self._packed:
-            self._packed[key] = _Packed(self, task, compute_dtype(self.parameters, X))
+            x, y, dtype = self.x_scaling, self.y_scaling, compute_dtype(self.parameters, X)
+            units = Units(x.shift, 1 / x.scale, y.shift, y.scale)
+            self._packed[key] = PackedNetwork(
+                self.architecture, self.parameters, units, dtype, differentiates
+            )
         packed = self._packed[key]
         out = np.empty((len(X), *shape), packed.dtype)
         if key[1]:
@@ -122,41 +117,6 @@ class Network(Stateful):
                 "targets are too large."
             )
         return out
-
-
-class _Packed:
-    """What one task keeps between calls with one kind of X, since a row takes microseconds."""
-
-    def __init__(self, network: Network, task: compiled, dtype: np.dtype[Any]) -> None:
-        packing = pack(network.architecture, dtype, Objective())
-        x, y = network.x_scaling, network.y_scaling
-        net, parameters = packing.net, aligned_zeros(packing.size, dtype)
-        parameters[packing.positions] = network.parameters
-        x_shift, x_factor, y_shift, y_scale = map(padded, (x.shift, 1 / x.scale, y.shift, y.scale))
-        rows = net.group * packing.panel_lanes
-        rows_per_task = rows * max(_MULTIPLICATIONS_PER_TASK // (rows * (net.cost + 256)), 1)
-        self.dtype, self._task = dtype, task
-        self._launch: Any = None
-        self._predictor = Predictor(
-            net, parameters, x_shift, x_factor, y_shift, y_scale, rows_per_task
-        )
-        self._scratch_shape = thread_count(None), 3 * rows * net.n_units + 16
-        self._idle_scratches: deque[Array] = deque()
-
-    def run(self, X: Array, out: Array, n_jobs: int | None) -> bool:
-        """Whether all went finitely."""
-        try:
-            scratches = self._idle_scratches.pop()
-        except IndexError:  # Another thread may have it.
-            scratches = aligned_zeros(self._scratch_shape, self.dtype)
-        arguments = self._predictor, X, out, scratches
-        self._launch = self._launch or launcher(self._task, *arguments)
-        n_tasks = -(-len(X) // self._predictor.rows_per_task)
-        run_tasks(self._task, n_tasks, *arguments, n_jobs=n_jobs, launch=self._launch)
-        if any(scratches[:, -1].tolist()):
-            return False
-        self._idle_scratches.append(scratches)
-        return True
 
 
 def to_standard(a: Architecture, raw: Weights, x_scaling: Scaling, y_scaling: Scaling) -> Array:

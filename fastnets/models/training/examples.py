@@ -10,11 +10,12 @@ import numpy as np
 
 from fastnets.kernels.examples import Chunk, Order, Source, fill_chunk, list_rows
 from fastnets.kernels.randomness import add_noise, mix
-from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, padded
+from fastnets.models.data.arrays import compute_dtype, contiguous, is_native
 from fastnets.models.data.inputs import as_matrix, finite
 from fastnets.models.data.scaling import Scaling
 from fastnets.models.training.chunks import cut, rows_of
 from fastnets.runtime import Array, run_tasks
+from fastnets.simd import padded
 
 Augment = Callable[[Array, np.random.Generator], Array]
 T = TypeVar("T")

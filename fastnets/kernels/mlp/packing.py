@@ -2,40 +2,55 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.convolution import Convolution
 from fastnets.kernels.mlp.layout import LAYER, PANEL_VECTORS, Net, Objective
-from fastnets.models.mlp.architecture import Architecture, Filters, flatten
+from fastnets.kernels.mlp.losses import loss_name, loss_number
 from fastnets.runtime import CACHE_LINE_BYTES, Array
-from fastnets.simd import TILE_ROWS, lane_count
+from fastnets.simd import TILE_ROWS, lane_count, round_up
 
 _LEVEL_2_BYTES = 2**19
 
 
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+class Blueprint(Protocol):
+    """What packing reads of a model's ``Architecture``, which explains the fields."""
+
+    @property
+    def n_inputs(self) -> int: ...
+    @property
+    def hidden(self) -> tuple[int, ...]: ...
+    @property
+    def n_outputs(self) -> int: ...
+    @property
+    def activations(self) -> tuple[str, ...]: ...
+    @property
+    def loss(self) -> str | int: ...
+    @property
+    def filters(self) -> Any: ...
+    @property
+    def n_hints(self) -> int: ...
+    @property
+    def shapes(self) -> list[tuple[int, int]]: ...
 
 
 @dataclass(frozen=True)
 class Packing:
     net: Net
     positions: Array
+    """Where each parameter lies: every layer's (inputs, outputs) matrix, then every bias."""
     size: int
     panel_lanes: int
 
 
 def pack(
-    architecture: Architecture,
-    dtype: np.dtype[Any],
-    objective: Objective,
-    entry_multiple: int = 0,
+    blueprint: Blueprint, dtype: np.dtype[Any], objective: Objective, entry_multiple: int = 0
 ) -> Packing:
     """With ``entry_multiple``, the first layer is stored by input, in rows of such a length."""
-    a, lanes, line = architecture, lane_count(dtype), CACHE_LINE_BYTES // dtype.itemsize
+    a, lanes, line = blueprint, lane_count(dtype), CACHE_LINE_BYTES // dtype.itemsize
 
     def unaliased(count: int, multiple: int) -> int:
         """Rows a large power of two apart would compete for a few sets of the cache."""
@@ -80,7 +95,7 @@ def pack(
     net = Net(
         layers,
         convolution,
-        objective._replace(loss=a.loss, n_hints=a.n_hints),
+        objective._replace(loss=loss_number(loss_name(a.loss)), n_hints=a.n_hints),
         a.n_inputs,
         a.n_outputs - a.n_hints,
         inputs,
@@ -92,7 +107,8 @@ def pack(
         4 if end * dtype.itemsize > _LEVEL_2_BYTES // 4 else 1,
         max(_LEVEL_2_BYTES // panel_bytes, 256 // panel_lanes),
     )
-    return Packing(net, flatten(weights, biases), size, panel_lanes)
+    positions = np.concatenate([part.ravel() for part in (*weights, *biases)])
+    return Packing(net, positions, size, panel_lanes)
 
 
 def _blocks_of(layers: Array) -> Array:
@@ -104,7 +120,7 @@ def _blocks_of(layers: Array) -> Array:
 
 
 def _pack_filters(
-    filters: Filters, activation: str, lanes: int, starts: list[int]
+    filters: Any, activation: str, lanes: int, starts: list[int]
 ) -> tuple[Convolution, Array, Array]:
     """The kernel's description, and the positions of the taps and of the biases."""
     _, n_columns, n_channels = filters.image
