@@ -19,7 +19,7 @@ import numpy as np
 
 from fastnets.kernels.distances import distance_tile, pack_panels, squared_euclidean
 from fastnets.kernels.radial import RadialFunction
-from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     TILE_COLUMNS,
     TILE_ROWS,
@@ -152,11 +152,7 @@ def _walk(
         measure, (X, norms) = _by_products, _shift(X, centers.origin, n_jobs)
     pairs = _Pairs(X, centers.panels, norms, centers.norms, centers.sigma, centers.n_points)
     job = measure, consume, formula, pairs, weights, out, strips, n_rows, span
-    variant = measure, consume, formula, X.dtype, centers.panels.dtype, out.dtype
-    launch = launcher(
-        _walk_span, *job, variant=(*variant, X.flags.c_contiguous, out.flags.c_contiguous)
-    )
-    run_tasks(_walk_span, n_tasks, *job, n_jobs=n_jobs, launch=launch)
+    run_tasks(_walk_span, n_tasks, *job, n_jobs=n_jobs)
 
 
 class _Pairs(NamedTuple):

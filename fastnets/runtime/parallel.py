@@ -11,7 +11,7 @@ import numbers
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -45,7 +45,6 @@ class Team(NamedTuple):
 
 
 _ALONE = Team(1)
-_launchers: dict[tuple[compiled, Hashable], Callable[..., None]] = {}
 
 
 @cache
@@ -81,16 +80,9 @@ def team_of(n_jobs: int | None) -> Iterator[Team]:
         _pool.release()
 
 
-def launcher(task: compiled, *arguments: Any, variant: Hashable = None) -> Callable[..., None]:
-    """What ``run_tasks`` looks up for arguments like these. Keeping it saves some microseconds.
-
-    It is kept here for a ``variant``: any key that settles every argument's type and layout.
-    """
-    if variant is None:
-        return _launch.specialize(_ALONE, task, 0, 0, arguments)
-    if (task, variant) not in _launchers:
-        _launchers[task, variant] = launcher(task, *arguments)
-    return _launchers[task, variant]
+def launcher(task: compiled, *arguments: Any) -> Callable[..., None]:
+    """What ``run_tasks`` looks up for arguments like these. Keeping it saves some microseconds."""
+    return _launch.specialize(_ALONE, task, 0, 0, arguments)
 
 
 def run_tasks(

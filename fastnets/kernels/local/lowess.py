@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks
+from fastnets.runtime import Array, compiled, inlined, run_tasks
 from fastnets.simd import (
     Lanes,
     Tile,
@@ -91,8 +91,7 @@ class LineSmoother:
         return values, slopes
 
     def _run(self, task: compiled, n_tasks: int, *arguments: Any) -> None:
-        launch = launcher(task, *arguments, variant=np.float64)
-        run_tasks(task, n_tasks, *arguments, n_jobs=self.n_jobs, launch=launch)
+        run_tasks(task, n_tasks, *arguments, n_jobs=self.n_jobs)
 
 
 @compiled

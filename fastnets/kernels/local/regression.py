@@ -20,7 +20,7 @@ from fastnets.kernels.local.neighborhoods import (
     scan_points,
     take_candidates,
 )
-from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     aligned_zeros,
     gather,
@@ -112,8 +112,7 @@ def fit_locally(
     smoother_row = _smoother_row if fits.variances.size else None
     routines = find, descend, smoother_row
     arguments = per_task, *routines, table, rule, centers, queries, which, source, fits, scratch
-    launch = launcher(_fit_some, *arguments, variant=routines)
-    run_tasks(_fit_some, n_tasks, *arguments, n_jobs=n_threads, launch=launch)
+    run_tasks(_fit_some, n_tasks, *arguments, n_jobs=n_threads)
 
 
 class _Neighborhood(NamedTuple):

@@ -5,8 +5,6 @@ themselves, so rounding never prunes a neighbour. Queries run in the order of th
 starts from a bound guessed from those before it, and starts again if the guess was too small.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastnets.kernels.distances import Metric, distance_tile
@@ -19,7 +17,7 @@ from fastnets.kernels.neighbors.candidates import (
     write_result,
 )
 from fastnets.kernels.neighbors.tree_build import FAN, LEAF, Tree
-from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
     Tile,
     astype,
@@ -66,9 +64,7 @@ def search_tree(
     scratch = Lists.empty(n_lists, k, queries.dtype, n_tasks > 1)
     order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
     arguments = metric, tree, queries, order, step, limit, scratch, distances, indices, n_read
-    variant: Any = metric, tree.leaves.dtype, queries.dtype, queries.flags.c_contiguous, type(limit)
-    launch = launcher(_search, *arguments, variant=variant)
-    run_tasks(_search, n_tasks, *arguments, n_jobs=n_jobs, launch=launch)
+    run_tasks(_search, n_tasks, *arguments, n_jobs=n_jobs)
     return sum(n_read.tolist())
 
 
