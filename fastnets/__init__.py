@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# At once, so that it sees any later fork, upgrade or limit on threads.
+from fastnets import runtime  # noqa: F401
+
 if TYPE_CHECKING:
     from fastnets.models.encoders.thermometer import ThermometerEncoder as ThermometerEncoder
     from fastnets.models.interpolation.interpolator import RBFInterpolator as RBFInterpolator

@@ -10,10 +10,6 @@ from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parents[1]
 
-# pytest's workers share the cores, so threads that spin while idle would only hold each other up.
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
 # A first example may compile, so nothing has a deadline.
 settings.register_profile(
     "quick",

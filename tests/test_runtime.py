@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import fastnets
 from fastnets import simd
-from fastnets.runtime import compiled, keep_together, run_tasks, spread, team_of, thread_count
+from fastnets.runtime import compiled, keep_together, run_tasks, spread, team_of
 
 FIRST_RESULT = """
     import fastnets, numba.core.event
@@ -57,6 +57,38 @@ def test_the_cache_notices_an_edited_instruction_and_heals(package, run_python):
     assert first_result() != "0.6065 cached"
 
 
+@pytest.mark.parametrize("loaded_before", ["", "fastnets.kernel_matrix"])
+def test_an_upgrade_beside_a_running_process_leaves_no_stale_code(
+    package, run_python, loaded_before
+):
+    def run(code):
+        return run_python(code, package.parent, NUMBA_CACHE_DIR=str(package / "cache"))
+
+    source, original = package / "simd" / "lanes.py", (package / "simd" / "lanes.py").read_text()
+    upgrade = f"""
+    import fastnets, pathlib
+    {loaded_before}
+    source = pathlib.Path("fastnets/simd/lanes.py")
+    source.write_text(source.read_text().replace('_arithmetic("fsub"', '_arithmetic("fmul"'))
+    """
+    run(upgrade + FIRST_RESULT)
+    value, origin = run(FIRST_RESULT).split()
+    assert (value != "0.6065", origin) == (True, "compiled")
+    source.write_text(original)
+    assert run(FIRST_RESULT) == "0.6065 compiled"
+
+
+def test_disabling_the_compiler_gets_a_clear_error(run_python):
+    code = """
+        import fastnets
+        try:
+            fastnets.lowess([0, 1, 2], [0, 1, 2])
+        except RuntimeError as error:
+            print(error)
+    """
+    assert "cannot run with NUMBA_DISABLE_JIT" in run_python(code, NUMBA_DISABLE_JIT="1")
+
+
 def test_works_where_nothing_is_writable(package, run_python):
     # A file in a folder's place stops root too.
     for folder in [package, *filter(Path.is_dir, package.rglob("*"))]:
@@ -95,6 +127,25 @@ def test_forked_children_and_python_threads_agree(layer, run_python):
     assert printed == "True"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("in_parent", ["import fastnets", ""])
+def test_a_child_works_after_its_parent_used_numbas_pool(in_parent, run_python):
+    code = f"""
+        import multiprocessing, numba, numpy as np
+        {in_parent}
+        @numba.njit(parallel=True)
+        def total(x):
+            return x.sum()
+        total(np.ones(100))
+        def work(_):
+            import fastnets
+            return fastnets.kernel_matrix(np.ones((3000, 5)), n_jobs=2).sum()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(*pool.map_async(work, [0]).get(200))
+    """
+    assert run_python(code) == "9000000.0"
+
+
 @compiled
 def count(task, thread, counts):
     if counts[task] < 0:
@@ -116,8 +167,8 @@ def count_together(team, counts, n_rounds):
 @pytest.mark.parametrize("n_tasks", [0, 1, 2, 1001])
 def test_every_task_runs_once(n_tasks):
     counts = np.zeros(n_tasks, int)
-    run_tasks(count, n_tasks, counts, n_jobs=None)
-    with team_of(None) as team:
+    run_tasks(count, n_tasks, counts, n_jobs=2)
+    with team_of(2) as team:
         count_together(team, counts, 5000)
     assert_array_equal(counts, 5001)
 
@@ -125,8 +176,8 @@ def test_every_task_runs_once(n_tasks):
 def test_a_failing_task_raises_and_frees_its_helpers():
     counts = np.array([0, 0, -1, 0])
     with pytest.raises(RuntimeError, match="parallel task"):
-        run_tasks(count, 4, counts, n_jobs=None)
-    with pytest.raises(RuntimeError, match="parallel task"), team_of(None) as team:
+        run_tasks(count, 4, counts, n_jobs=2)
+    with pytest.raises(RuntimeError, match="parallel task"), team_of(2) as team:
         count_together(team, counts, 9)
 
 
@@ -145,13 +196,6 @@ def test_ctrl_c_stops_the_tasks():
     with pytest.raises(KeyboardInterrupt):
         run_tasks(dawdle, len(results), results, n_jobs=None)
     assert 4 < np.count_nonzero(results) < len(results) / 2
-
-
-def test_thread_count():
-    cores = thread_count(None)
-    assert [thread_count(n) for n in (1, -1, -2, 10**6)] == [1, cores, max(cores - 1, 1), cores]
-    with pytest.raises(ValueError, match="n_jobs"):
-        thread_count(0)
 
 
 @compiled

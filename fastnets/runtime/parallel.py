@@ -7,31 +7,45 @@ One ``prange`` driver serves every kernel through a function pointer. A driver f
 compile its kernel three more times.
 """
 
-import numbers
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
-from numba import config, get_num_threads, prange, set_num_threads, types
+from numba import get_num_threads, prange, set_num_threads, types
+from numba.np.ufunc import parallel as numba_pool
 
 from fastnets.runtime import jobs
 from fastnets.runtime.cache import compile_cached
 from fastnets.runtime.compiler import compiled, inlined
+from fastnets.runtime.cores import openmp, thread_count, usable_threads
 
 SECONDS_BETWEEN_INTERRUPTS = 0.05
 
 # The fields of a board. The first holds the number of the job on offer, or 0, or _DISMISSED.
 _OPEN_JOB, _WORKER, _JOB, _JOBS_POSTED, _HELPERS_AT_WORK = range(5)
 _DISMISSED = -1
+_FORKED_WITHOUT_EXEC = 0x40  # Among the flags of a Linux process.
+
+
+def _may_have_inherited_the_pool() -> bool:
+    """Whether the pool ran before this import, in a process that is a forked child."""
+    if sys.platform != "linux" or not numba_pool._is_initialized:
+        return False
+    flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
 
 # Numba's own pool aborts if two Python threads enter it, and OpenMP kills a forked child.
 # Whoever cannot have this lock works alone.
 _pool = threading.Lock()
+if _may_have_inherited_the_pool():
+    _pool.acquire()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
 
@@ -47,33 +61,18 @@ class Team(NamedTuple):
 _ALONE = Team(1)
 
 
-@cache
-def _available_cores() -> int:
-    return min(config.NUMBA_NUM_THREADS, joblib.cpu_count())  # joblib knows container quotas.
-
-
-def thread_count(n_jobs: int | None) -> int:
-    """The most threads that ``n_jobs`` can put to work: None or -1 is all, -2 all but one."""
-    if n_jobs is None:
-        return _available_cores()
-    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
-        raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
-    cores = _available_cores()
-    return int(min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1))
-
-
 @contextmanager
 def team_of(n_jobs: int | None) -> Iterator[Team]:
     """Reserves threads for a kernel that calls ``spread``."""
-    size = thread_count(n_jobs)
+    size = usable_threads(n_jobs)
     if size == 1 or not _pool.acquire(blocking=False):
         yield _ALONE
         return
     try:
-        previous = get_num_threads()
+        driver, previous = _driver().address, get_num_threads()
         set_num_threads(size)  # Threads without a task would spin.
         try:
-            yield Team(size, _driver().address)
+            yield Team(size, driver)
         finally:
             set_num_threads(previous)
     finally:
@@ -89,17 +88,22 @@ def run_tasks(
     task: compiled, n_tasks: int, *arguments: Any, n_jobs: int | None, launch: Any = None
 ) -> None:
     """Runs tasks from Python, returning to it often enough for Ctrl-C if each task is short."""
-    launch, n_threads = launch or launcher(task, *arguments), thread_count(n_jobs)
+    launch = launch or launcher(task, *arguments)
+    thread_count(n_jobs)  # Refuses a bad value, whatever the size of the job.
     if n_tasks <= 1:
         launch(_ALONE, task, 0, n_tasks, arguments)
         return
-    with team_of(min(n_threads, n_tasks)) as team:
-        start, stride = 0, 2 * team.size
-        while start < n_tasks:
-            stop, began = min(start + stride, n_tasks), time.perf_counter()
-            launch(team, task, start, stop, arguments)
-            growth = min(SECONDS_BETWEEN_INTERRUPTS / (time.perf_counter() - began + 1e-9), 16)
-            start, stride = stop, team.size * max(int(stride * growth / team.size), 1)
+    start, tasks_each = 0, 2
+    while start < n_tasks:
+        with team_of(min(usable_threads(n_jobs), n_tasks)) as team:
+            began = time.perf_counter()
+            review = began + SECONDS_BETWEEN_INTERRUPTS  # The load may change during a long job.
+            while start < n_tasks and began < review:
+                stop = min(start + tasks_each * team.size, n_tasks)
+                launch(team, task, start, stop, arguments)
+                ended = time.perf_counter()
+                growth = min(SECONDS_BETWEEN_INTERRUPTS / (ended - began + 1e-9), 16)
+                start, tasks_each, began = stop, max(int(tasks_each * growth), 1), ended
 
 
 @compiled
@@ -134,6 +138,8 @@ def _drive(worker: int, job: int, n_threads: int) -> None:
 
 @cache
 def _driver() -> Any:
+    with openmp().limit():  # Starting the pool overwrites OpenMP's limit, which this restores.
+        get_num_threads()
     return types.CompileResultWAP(compile_cached(_drive, (types.intp,) * 3, parallel=True))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from types import GenericAlias
@@ -109,7 +110,7 @@ class RBFInterpolator(Stateful):
         self.degree = as_degree(degree, self.kernel)
         self.neighbors = None if neighbors is None else as_count(neighbors, len(self.y))
         widens = widens and not RADIAL_FUNCTIONS[self.kernel].is_polyharmonic
-        with blas_threads(n_jobs):
+        with blas_threads(n_jobs, len(self.y)):
             base = self._standardize(merges=not smooths)
             if smooths or widens:
                 base = self._tune(base, smooths, widens)
@@ -211,7 +212,8 @@ class RBFInterpolator(Stateful):
         row_bytes = 8 * (n_features + out[0].size + len(self._problem.tail.table) + (self._k or 0))
         misfit, n_undetermined = 0.0, 0
         uses_lapack = (self._k or 0) > MOST_FOR_ELIMINATION
-        with np.errstate(over="ignore", invalid="ignore"), blas_threads(1 if uses_lapack else None):
+        limit = blas_threads(1) if uses_lapack else nullcontext()
+        with np.errstate(over="ignore", invalid="ignore"), limit:
             for rows in row_slices(len(x), row_bytes):
                 queries = finite(x[rows], "x", np.float64, rows.start) / self._unit
                 _refuse_overflow(queries)

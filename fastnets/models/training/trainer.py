@@ -24,7 +24,7 @@ from fastnets.kernels.optimizer import (
 from fastnets.kernels.training import Plan, train_chunk
 from fastnets.models.training.examples import Examples
 from fastnets.models.training.thread_choice import ThreadChoice
-from fastnets.runtime import Array, compiled, team_of, thread_count
+from fastnets.runtime import Array, compiled, team_of, thread_count, usable_threads
 from fastnets.simd import aligned_zeros
 
 # A chunk stays in the cache, and is done with soon enough for Ctrl-C.
@@ -92,7 +92,8 @@ class Trainer:
         """The mean of the losses that the rows had when their turn came."""
         n_shards, batch, n = len(self._states), plan.batch_size, len(self.examples)
         threads = self._threads = self._threads or self._threads_for(batch, n_shards)
-        size, reads_ahead = n_shards * self._rows_per_shard(batch), threads.best < self._n_threads
+        size = n_shards * self._rows_per_shard(batch)
+        reads_ahead = threads.best < usable_threads(self.examples.n_jobs)
         losses, at_start = np.zeros(n_shards), self.steps
         for chunk in self.examples.chunks(size, epoch, shuffle and batch < n, reads_ahead):
             plan = plan._replace(steps_before=self.steps if n_shards > 1 else at_start)
@@ -146,7 +147,7 @@ class Trainer:
             job: Any = learner.train_batches, None, learner.model, self._scratches[0], plan
         else:
             job = learner.train_samples, step_routine(step), learner.model, self._scratches[1], plan
-        with team_of(n_threads) as team:
+        with team_of(min(n_threads, usable_threads(self.examples.n_jobs))) as team:
             if job[:2] not in self._routines:
                 self._routines[job[:2]] = train_chunk.specialize(team, job, states, chunk, losses)
             self._routines[job[:2]](team, job, states, chunk, losses)
