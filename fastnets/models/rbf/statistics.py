@@ -5,6 +5,7 @@ A solution has a row of weights for each unit, and then the biases.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import Self
@@ -15,6 +16,7 @@ from scipy import linalg
 from fastnets.kernels.examples import Chunk
 from fastnets.kernels.gram import LAYER_ROWS, Gram
 from fastnets.models.rbf.layer import HiddenLayer
+from fastnets.models.solvers.factorizations import cholesky
 from fastnets.models.training.chunks import cut
 from fastnets.runtime import Array
 
@@ -108,9 +110,8 @@ def steadied_cholesky(matrix: Array, noise: float) -> tuple[Array, float]:
     diagonal = _refuse_overflow(matrix.diagonal().copy())
     while True:
         np.fill_diagonal(matrix, diagonal + noise)
-        factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True)
-        if not failed:
-            return factor, noise
+        with suppress(np.linalg.LinAlgError):
+            return cholesky(np.triu(matrix).T), noise
         noise = max(10 * noise, _EPSILON * diagonal.max())
 
 

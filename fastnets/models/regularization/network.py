@@ -161,7 +161,7 @@ class RegularizationNetwork(Regressor):
         scaling = self._target_scaling(columns)
         sample = Sample(points, scaling.apply(columns[is_used], np.float64), self._weights[is_used])
         held = self._validation_sample(X_val, y_val, scaling)
-        with blas_threads(self.n_jobs):
+        with blas_threads(self.n_jobs, len(points)):
             self._tune(sample, held, sigma and sigma / unit, alpha, scaling)
             self.sigma_ = self._sigma * unit
             self._solve(sample, scaling, is_used)
@@ -282,7 +282,7 @@ class RegularizationNetwork(Regressor):
     def _solve(self, sample: Sample, scaling: Scaling, is_used: Array) -> None:
         system, targets = self._system(), sample.targets
         if self.solver_ == "direct":
-            solution = system.solve(targets)
+            solution = replace(system, verbose=self.verbose).solve(targets)
             warn_of_misfit(solution.misfit, scaling.scale.max(), "Raise alpha.")
             weights, offset, self.n_iter_ = solution.weights, solution.coefficients.sum(axis=0), 1
         else:

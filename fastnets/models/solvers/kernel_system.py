@@ -7,29 +7,20 @@ that is positive definite for most kernels, so Cholesky serves at half the cost 
 """
 
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import (
-    LinAlgWarning,
-    cholesky,
-    eigh,
-    get_blas_funcs,
-    get_lapack_funcs,
-    lapack,
-    solve_triangular,
-)
+from scipy.linalg import LinAlgWarning, get_blas_funcs, solve_triangular
 
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
+from fastnets.models.solvers import factorizations
+from fastnets.models.solvers.factorizations import Solver
 from fastnets.models.solvers.ridge_path import RidgePath, alphas_for, refuse_if_all_overflow
 from fastnets.runtime import Array
-
-Solver = Callable[[Array], Array]
 
 MISFIT_TOLERANCE = 1e-6
 """How far a solution may miss its equations, as a share of the largest target."""
@@ -66,6 +57,7 @@ class KernelSystem:
     is_definite: bool
     """Whether sign · G is positive definite in theory, once P is projected out."""
     n_jobs: int | None
+    verbose: bool = False
 
     @property
     def _threads(self) -> int | None:
@@ -131,27 +123,16 @@ class KernelSystem:
         """A function from d to w."""
         scales, basis = self._balance, self._balanced_terms[0]
         matrix = self._projected(scales, basis, self.entry_size + self.smoothing.min(), dtype)
-        potrf, potrs = get_lapack_funcs(("potrf", "potrs"), dtype=dtype)
         if self.is_definite:
-            factor, status = potrf(matrix, lower=1, clean=0, overwrite_a=1)
+            solve = factorizations.definite_solver(matrix, self.n_jobs, self.verbose)
         else:
-            work = int(lapack.dsytrf_lwork(len(matrix), lower=1)[0])
-            factor, pivots, status = lapack.dsytrf(matrix, lower=1, lwork=work, overwrite_a=1)
-        if status:
-            raise np.linalg.LinAlgError("The kernel matrix is singular to working precision.")
-
-        def solve(targets: Array) -> Array:
-            right = _reject(basis, scales * targets)
-            if self.is_definite:
-                return scales * _reject(basis, potrs(factor, right, lower=1)[0])
-            return scales * _reject(basis, lapack.dsytrs(factor, pivots, right, lower=1)[0])
-
-        return solve
+            solve = factorizations.symmetric_solver(matrix, self.n_jobs, self.verbose)
+        return lambda targets: scales * _reject(basis, solve(_reject(basis, scales * targets)))
 
     def whitener(self) -> Solver:
         """A function from k to L⁻¹k, where LLᵀ is this definite system, which has no terms."""
         scales, unchecked = self._balance, {"lower": True, "check_finite": False}
-        factor = cholesky(self._projected(scales, self.terms, 0.0), overwrite_a=True, **unchecked)
+        factor = factorizations.cholesky(self._projected(scales, self.terms, 0.0), self.n_jobs)
         return lambda k: solve_triangular(factor, scales * k, overwrite_b=True, **unchecked)
 
     def ridge_path(self, roots: Array, targets: Array, smallest: float) -> tuple[RidgePath, Array]:
@@ -160,7 +141,7 @@ class KernelSystem:
         lowest = -(self.entry_size * 4 * (roots**2).sum() + self.smoothing.max())
         basis = truncated_svd(roots * self.terms)[0]
         matrix = self._projected(roots, basis, lowest)
-        values, vectors = eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
+        values, vectors = factorizations.eigh(matrix, self.n_jobs)
         values, vectors = values[basis.shape[1] :], vectors[:, basis.shape[1] :]
         # Some kernels have negative eigenvalues, which no alpha may cancel exactly.
         alphas = alphas_for(np.maximum(values, -1.3 * values).max(initial=0.0), smallest)
@@ -189,8 +170,10 @@ class KernelSystem:
         matrix[np.diag_indices(n)] += self.smoothing
         matrix[:n, n:], matrix[n:, :n] = self.terms, self.terms.T
         right = np.pad(targets, ((0, n_terms), (0, 0)))
-        *_, unknowns, status = lapack.dgesv(matrix.T, right, overwrite_a=1)
-        weights, coefficients = np.split(0 * right if status else unknowns, [n])
+        unknowns = np.zeros_like(right)
+        with suppress(np.linalg.LinAlgError):
+            unknowns = factorizations.general_solver(matrix.T, self.n_jobs, self.verbose)(right)
+        weights, coefficients = np.split(unknowns, [n])
         misfit = self._misses(targets, weights, coefficients).max()
         return Solution(weights, coefficients, float(misfit))
 
