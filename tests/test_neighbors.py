@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neighbors as sklearn_neighbors
+from sklearn.cluster import SpectralClustering
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnets import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
@@ -133,6 +134,16 @@ def test_graphs_equal_scikit_learns(rng, metric, mode, method):
         assert_allclose(*graphs, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("error")
+def test_float32_graphs_stay_sorted_for_scikit_learn(rng):
+    X = rng.random((200, 3), np.float32)
+    model = NearestNeighbors(20, radius=0.6).fit(X)
+    by_radius = model.radius_neighbors_graph(X, mode="distance", sort_results=True)
+    for graph in (model.kneighbors_graph(X, mode="distance"), by_radius):
+        SpectralClustering(2, affinity="precomputed_nearest_neighbors", n_neighbors=8).fit(graph)
+        assert_array_equal(graph.astype(np.float64).indices[graph.indptr[:-1]], range(200))
+
+
 def test_radius_order_and_boundary():
     model = NearestNeighbors(radius=2).fit([[3.0], [1.0], [0.0], [3.5]])
     distances, indices = model.radius_neighbors([[1.0]], sort_results=True)
@@ -187,6 +198,13 @@ def test_sample_weights_count_as_copies(rng, weights):
     assert_allclose(model.fit(X, y, copies * 1e6).predict(X), expected)
     unweighted = model.fit(X, y).predict(X + 0.1)
     assert_allclose(model.fit(X, y, np.full(200, 1e-9)).predict(X + 0.1), unweighted)
+
+
+def test_a_tie_between_whole_weights_goes_to_the_first_class():
+    X, copies = np.arange(10.0)[:, None], [3, 1, 1, 1, 2, 2, 1, 1, 1, 1]
+    model = KNeighborsClassifier(10).fit(X, list("abbbcdeeee"), copies)
+    assert_array_equal(model.predict_proba([[0.0]]), [[0.3, 0.3, 0.2, 0.2, 0]])
+    assert model.predict([[0.0]]) == "a"
 
 
 def test_constant_target_and_constant_column(rng):

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastnets.kernels.distances import EUCLIDEAN
+from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.kernels.neighbors.grid_codes import COARSE, FINE
 from fastnets.kernels.neighbors.grid_search import build_grid, search_grid, widened_grid
 from fastnets.kernels.neighbors.tree_build import build_tree
-from fastnets.kernels.neighbors.tree_search import search_tree
-from fastnets.models.neighbors.search import SearchIndex, empty_result
+from fastnets.kernels.neighbors.tree_search import TreeSearch
+from fastnets.models.neighbors.search import SearchIndex
 from fastnets.reference import neighbors as twin
 
 both_algorithms = pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
@@ -130,9 +131,9 @@ def test_what_a_grid_proves_is_true(rng, code, d):
     for rows in (points, queries):
         rows[:2] = [[300], [-300]]
         rows[2:4, :4] = [[300], [-300]]
-    found = empty_result(queries, 3)
+    found = Neighbors.empty(queries, 3)
     is_proven = (
-        search_grid(build_grid(code, points, 1), points, queries, np.inf, 800, *found, 1) < 800
+        search_grid(build_grid(code, points, 1), points, queries, np.inf, 800, found, 1) < 800
     )
     assert is_proven.mean() > 0.8
     assert_array_equal(found[1][is_proven], twin.kneighbors(points, queries, 3)[1][is_proven])
@@ -153,14 +154,14 @@ def test_grid_proves_ordinary_queries_and_no_others(rng):
     points = rng.standard_normal((4000, 24), np.float32)
     points[:50] = points[0] + 1e-5 * points[:50]
     queries = np.vstack([points[0] + 1e-6, rng.standard_normal((30, 24), np.float32)])
-    found = empty_result(queries, 5)
+    found = Neighbors.empty(queries, 5)
     grid = build_grid(FINE, points, 1)
-    is_proven = search_grid(grid, points, queries, np.inf, 12, *found, 1) < 12
+    is_proven = search_grid(grid, points, queries, np.inf, 12, found, 1) < 12
     assert not is_proven[0]
     assert is_proven.mean() > 0.9
 
     far = rng.standard_normal((300, 24), np.float32) + 3
-    arguments = points, far, np.inf, 12, *empty_result(far, 5), 1
+    arguments = points, far, np.inf, 12, Neighbors.empty(far, 5), 1
     assert (search_grid(grid, *arguments) == 12).all()
     assert (search_grid(widened_grid(grid, points, far, 1), *arguments) < 12).mean() > 0.9
     assert_array_equal(
@@ -206,7 +207,7 @@ def test_wide_radius_where_squares_overflow_or_underflow(rng, unit):
 def test_repeated_points_cost_no_more_than_distinct_ones(rng):
     def leaves_read(points):
         tree, queries = build_tree(points, None), np.vstack([points[:200], points[:200] + 0.01])
-        return search_tree(EUCLIDEAN, tree, queries, np.inf, *empty_result(queries, 5), None)
+        return TreeSearch(EUCLIDEAN, tree)(queries, np.inf, Neighbors.empty(queries, 5), None)
 
     repeated = rng.random((9, 3))[rng.integers(9, size=300_000)]
     assert leaves_read(repeated) <= 2 * leaves_read(rng.random((300_000, 3)))

@@ -104,3 +104,17 @@ def leave_self_out(lib, n, method, answer=lambda graph: graph.sum(axis=0)):
 )
 def predict(lib, n, model, data):
     return fit_predict(getattr(lib, model)(n_neighbors=10, weights="distance"), data(n, 5))
+
+
+@cases(
+    row("mean", model="KNeighborsRegressor", method="predict"),
+    row("vote", model="KNeighborsClassifier", method="predict_proba"),
+    n=200_000,
+    rivals=("sklearn",),
+    tolerance=1e-9,
+)
+def weighting(lib, n, model, method):
+    """Many neighbours among few points in a plane, where the search costs least."""
+    X, Q = points(2000, 2), points(n, 2, seed=1)
+    fitted = getattr(lib, model)(n_neighbors=50, weights="distance").fit(X, (9 * X[:, 0]) // 1)
+    return Job(lambda: getattr(fitted, method)(Q))

@@ -17,11 +17,11 @@ from fastnets.dask.arrays import (
     rows_from,
     task,
 )
+from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.models.data.arrays import compute_dtype
 from fastnets.models.data.inputs import check_integer
 from fastnets.models.estimator.state import Stateful
 from fastnets.models.neighbors.nearest import NearestNeighbors
-from fastnets.models.neighbors.search import Found
 from fastnets.models.pairwise import functions
 from fastnets.runtime import Array
 
@@ -129,15 +129,15 @@ def _index(search: dict[str, Any], first: int, points: Array) -> NearestNeighbor
         return NearestNeighbors(**search, n_jobs=1).fit(points)
 
 
-def _search(k: int, first: int, index: NearestNeighbors, queries: Array) -> Found:
+def _search(k: int, first: int, index: NearestNeighbors, queries: Array) -> Neighbors:
     distances, indices = index.kneighbors(queries, min(k, index.n_samples_fit_))
-    return distances, indices + first
+    return Neighbors(distances, indices + first)
 
 
-def _nearest(k: int, earlier: Found, later: Found) -> Found:
+def _nearest(k: int, earlier: Neighbors, later: Neighbors) -> Neighbors:
     distances, indices = map(np.hstack, zip(earlier, later, strict=True))
     order = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(distances, order, 1), np.take_along_axis(indices, order, 1)
+    return Neighbors(*(np.take_along_axis(each, order, 1) for each in (distances, indices)))
 
 
 def kernel_matvec(X: Any, Y: Any, weights: Any, **kernel: Any) -> da.Array:

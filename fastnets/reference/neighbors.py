@@ -22,3 +22,27 @@ def kneighbors(
     table = distances(points, queries, metric)
     indices = np.argsort(table, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(table, indices, axis=1), indices
+
+
+def weights(
+    distances: NDArray, k: int, closeness: NDArray | str = "uniform", copies: NDArray | None = None
+) -> NDArray:
+    """Each neighbour's share. In order of distance, their copies fill the k places."""
+    copies = np.ones(distances.shape) if copies is None else copies
+    places = np.diff(np.minimum(copies.cumsum(axis=1), k), axis=1, prepend=0)
+    if not isinstance(closeness, str):
+        places = places * closeness
+    elif closeness == "distance":
+        matches = places * (distances == 0)
+        inverses = places / np.where(distances > 0, distances, 1)
+        places = np.where(matches.any(axis=1, keepdims=True), matches, inverses)
+    return places / places.sum(axis=1, keepdims=True)
+
+
+def mean(targets: NDArray, indices: NDArray, shares: NDArray) -> NDArray:
+    return np.einsum("qj,qj...->q...", shares, targets[indices])
+
+
+def vote(codes: NDArray, n_classes: int, indices: NDArray, shares: NDArray) -> NDArray:
+    """Each class's share: the mean of one-hot labels."""
+    return mean(np.eye(n_classes)[codes], indices, shares)

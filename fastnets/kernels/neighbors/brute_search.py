@@ -15,6 +15,7 @@ from fastnets.kernels.distances import Metric
 from fastnets.kernels.neighbors.candidates import (
     LAST_ID,
     Lists,
+    Neighbors,
     crowd,
     keep_nearest,
     list_at,
@@ -48,13 +49,36 @@ _LIST_BYTES = 2**22
 _TILES_PER_TASK = 24
 
 
-class _Points(NamedTuple):
+class Points(NamedTuple):
     panels: Array
-    offsets: Array | None
     n_points: int
+    offsets: Array | None = None
+    """What each point's total starts from: one for each lane of each panel."""
+
+
+class _Order(NamedTuple):
+    """The order in which a pass reads the panels."""
+
     panels_per_chunk: int
     n_chunks: int
     stride: int  # Between one chunk and the next to be read.
+
+
+class _Sweep(NamedTuple):
+    """Takes a batch of queries past some of the chunks."""
+
+    order: _Order
+    first_chunk: int
+    last_chunk: int
+    queries: Array
+    queries_per_task: int
+
+
+class _Scratch(NamedTuple):
+    """For each thread."""
+
+    tiles: Array
+    sorting: Lists
 
 
 class _Progress(NamedTuple):
@@ -68,81 +92,77 @@ class _Progress(NamedTuple):
 
 def search_all(
     metric: Metric,
-    panels: Array,
-    offsets: Array | None,
-    n_points: int,
+    points: Points,
     queries: Array,
     limits: Array,
-    distances: Array,
-    indices: Array,
+    found: Neighbors,
     n_jobs: int | None,
 ) -> None:
-    """Fills in the nearest points whose totals are within each query's limit.
-
-    A point's total starts from its offset, if there are any: one for each lane of each panel.
-    """
-    (n_queries, k), dtype, n_threads = distances.shape, distances.dtype, thread_count(n_jobs)
-    points = _chunked(panels, offsets, n_points)
-    steps = count(int(0.618 * points.n_chunks))
-    points = points._replace(stride=next(i for i in steps if math.gcd(i, points.n_chunks) == 1))
+    """Fills in the nearest points whose totals are within each query's limit."""
+    (n_queries, k), dtype, n_threads = (
+        found.indices.shape,
+        found.distances.dtype,
+        thread_count(n_jobs),
+    )
+    order = _in_sequence(points.panels)
+    steps = count(int(0.618 * order.n_chunks))
+    order = order._replace(stride=next(i for i in steps if math.gcd(i, order.n_chunks) == 1))
     batch = max(_LIST_BYTES // (32 * k + 1024), 4 * TILE_ROWS * n_threads)
     n_batches = -(-n_queries // batch)
     batch = -(-n_queries // n_batches)
     lists, sorting = Lists.empty(batch, k, dtype), Lists.empty(n_threads, k, dtype)
     for start in range(0, n_queries, batch):
         rows = slice(start, start + batch)
-        results = distances[rows], indices[rows]
-        _scan(metric, points, queries[rows], limits[rows], lists, sorting, results, n_jobs)
+        progress = _begin(lists, limits[rows])
+        _scan(metric, points, order, queries[rows], progress, sorting, found.of(rows), n_jobs)
 
 
 def list_within(
-    metric: Metric,
-    panels: Array,
-    n_points: int,
-    queries: Array,
-    limit: float,
-    lists: Lists,
-    n_jobs: int | None,
+    metric: Metric, points: Points, queries: Array, limit: float, lists: Lists, n_jobs: int | None
 ) -> Array:
     """Lists all points whose totals are within the limit, by id, and returns their numbers.
 
     Each list needs room for every point.
     """
-    points, limits = _chunked(panels, None, n_points), np.full(len(queries), limit, queries.dtype)
-    no_results = np.empty((0, n_points), queries.dtype), np.empty((0, n_points), np.intp)
+    progress = _begin(lists, np.full(len(queries), limit, queries.dtype))
+    order, no_results = _in_sequence(points.panels), Neighbors.empty(queries[:0], points.n_points)
     sorting = Lists.empty(thread_count(n_jobs), 0, queries.dtype)  # No list gets crowded.
-    return _scan(metric, points, queries, limits, lists, sorting, no_results, n_jobs)
+    _scan(metric, points, order, queries, progress, sorting, no_results, n_jobs)
+    return progress.counts
 
 
-def _chunked(panels: Array, offsets: Array | None, n_points: int) -> _Points:
+def _in_sequence(panels: Array) -> _Order:
     per_chunk = max(_CHUNK_BYTES // panels[0].nbytes, 1)
-    return _Points(panels, offsets, n_points, per_chunk, -(-len(panels) // per_chunk), 1)
+    return _Order(per_chunk, -(-len(panels) // per_chunk), 1)
+
+
+def _begin(lists: Lists, limits: Array) -> _Progress:
+    size = len(limits)
+    return _Progress(lists, np.zeros(size, int), limits.copy(), np.full(size, LAST_ID))
 
 
 def _scan(
     metric: Metric,
-    points: _Points,
+    points: Points,
+    order: _Order,
     queries: Array,
-    limits: Array,
-    lists: Lists,
+    progress: _Progress,
     sorting: Lists,
-    results: tuple[Array, Array],
+    found: Neighbors,
     n_jobs: int | None,
-) -> Array:
-    """Takes one batch of queries past all points, and returns the lengths of their lists."""
+) -> None:
+    """Takes one batch of queries past all points."""
     size, n_threads = len(queries), thread_count(n_jobs)
-    progress = _Progress(lists, np.zeros(size, int), limits.copy(), np.full(size, LAST_ID))
     # The spare room keeps one thread's prefetcher away from the next one's tile.
     tiles = aligned_zeros((n_threads, 4 * TILE_ROWS * points.panels.shape[2]), queries.dtype)
     n_tiles = -(-size // TILE_ROWS)
     tasks_per_thread = -(-n_tiles // (n_threads * _TILES_PER_TASK))
     step = TILE_ROWS * -(-n_tiles // (n_threads * tasks_per_thread))
-    sweep = max(_SWEEP_BYTES // (points.panels_per_chunk * points.panels[0].nbytes), 1)
-    for first in range(0, points.n_chunks, sweep):
-        chunks = first, min(first + sweep, points.n_chunks)
-        arguments = metric, points, chunks, queries, step, progress, tiles, sorting, *results
+    length = max(_SWEEP_BYTES // (order.panels_per_chunk * points.panels[0].nbytes), 1)
+    for first in range(0, order.n_chunks, length):
+        sweep = _Sweep(order, first, min(first + length, order.n_chunks), queries, step)
+        arguments = metric, points, sweep, progress, _Scratch(tiles, sorting), found
         run_tasks(_sweep, -(-size // step), *arguments, n_jobs=n_jobs)
-    return progress.counts
 
 
 @compiled
@@ -150,30 +170,27 @@ def _sweep(
     task: int,
     thread: int,
     metric: Metric,
-    points: _Points,
-    chunks: tuple[int, int],
-    queries: Array,
-    step: int,
+    points: Points,
+    sweep: _Sweep,
     progress: _Progress,
-    tiles: Array,
-    sorting: Lists,
-    distances: Array,
-    indices: Array,
+    scratch: _Scratch,
+    found: Neighbors,
 ) -> None:
-    start, stop, k = task * step, min((task + 1) * step, len(queries)), distances.shape[1]
-    like, (spare, keys) = register_tile(queries), list_at(sorting, thread)
-    panels, bounds, tile = points.panels, progress.bounds, tiles[thread]
+    order, first_chunk, last_chunk, queries, step = sweep
+    start, stop, k = task * step, min((task + 1) * step, len(queries)), found.indices.shape[1]
+    like, (spare, keys) = register_tile(queries), list_at(scratch.sorting, thread)
+    panels, bounds, tile = points.panels, progress.bounds, scratch.tiles[thread]
     # Each row of tiles fetches its share of the next chunk.
     lines_per_tile = (
-        points.panels_per_chunk * panels[0].nbytes // CACHE_LINE_BYTES * TILE_ROWS // step
+        order.panels_per_chunk * panels[0].nbytes // CACHE_LINE_BYTES * TILE_ROWS // step
     )
-    for chunk in range(chunks[0], chunks[1]):
-        first, ahead = _first_panel(points, chunk), _first_panel(points, chunk + 1) * panels[0].size
+    for chunk in range(first_chunk, last_chunk):
+        first, ahead = _first_panel(order, chunk), _first_panel(order, chunk + 1) * panels[0].size
         for row in range(start, stop, TILE_ROWS):
             for _ in range(lines_per_tile):
                 prefetch(panels, ahead)
                 ahead += CACHE_LINE_BYTES // panels.itemsize
-            for panel in range(first, min(first + points.panels_per_chunk, len(panels))):
+            for panel in range(first, min(first + order.panels_per_chunk, len(panels))):
                 initial = _initial_totals(like, points.offsets, panel)
                 totals = metric.tile(metric.term, initial, queries, row, panels, panel)
                 # Storing every tile costs less than the spills that keeping it would cause.
@@ -183,11 +200,11 @@ def _sweep(
                 if any_lane(is_near):
                     near_rows = row_bits(is_near) & ((1 << min(stop - row, TILE_ROWS)) - 1)
                     _admit(progress, row, near_rows, panel, points.n_points, k, tile, spare, keys)
-    if chunks[1] == points.n_chunks:
-        for row in range(start, min(stop, len(distances))):
+    if last_chunk == order.n_chunks:
+        for row in range(start, min(stop, len(found.indices))):
             totals, ids = list_at(progress.lists, row)
-            found = keep_nearest(totals, ids, progress.counts[row], k, spare, keys)
-            write_result(metric.finish, totals, ids, found, distances, indices, row)
+            n_kept = keep_nearest(totals, ids, progress.counts[row], k, spare, keys)
+            write_result(metric.finish, totals, ids, n_kept, found, row)
 
 
 @inlined
@@ -196,8 +213,8 @@ def _initial_totals(like: Tile, offsets: Array | None, panel: int) -> Tile:
 
 
 @inlined
-def _first_panel(points: _Points, chunk: int) -> int:
-    return chunk * points.stride % points.n_chunks * points.panels_per_chunk
+def _first_panel(order: _Order, chunk: int) -> int:
+    return chunk * order.stride % order.n_chunks * order.panels_per_chunk
 
 
 @inlined

@@ -35,6 +35,24 @@ _MOST_APPENDED = 64
 _WIDEST_VECTOR = 16
 
 
+class Neighbors(NamedTuple):
+    """The result of a search: a row for each query, in order of distance and then of index."""
+
+    distances: Array
+    indices: Array
+
+    @classmethod
+    def empty(cls, queries: Array, k: int) -> Self:
+        shape = len(queries), k
+        return cls(np.empty(shape, queries.dtype), np.empty(shape, np.intp))
+
+    def of(self, rows: slice) -> "Neighbors":
+        return Neighbors(self.distances[rows], self.indices[rows])
+
+    def put(self, rows: Array, others: "Neighbors") -> None:
+        self.distances[rows], self.indices[rows] = others
+
+
 @inlined
 def crowd(k: int) -> int:
     """The length at which a list is cut."""
@@ -138,15 +156,10 @@ def _sort_exactly(totals: Array, ids: Array, count: int, gap: int) -> None:
 
 @inlined
 def write_result(
-    finish: lanewise,
-    totals: Array,
-    ids: Array,
-    count: int,
-    distances: Array,
-    indices: Array,
-    row: int,
+    finish: lanewise, totals: Array, ids: Array, count: int, found: Neighbors, row: int
 ) -> None:
     """Writes a sorted list as one row of the result, filled up with infinity and ``MISSING``."""
+    distances, indices = found
     k, like = distances.shape[1], zeros(totals)
     whole = count & -width(like)
     for i in range(0, whole, width(like)):

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.distances import EUCLIDEAN, Metric, distance_tile, empty_panels, pack_panels
-from fastnets.kernels.neighbors.brute_search import search_all
+from fastnets.kernels.neighbors.brute_search import Points, search_all
 from fastnets.kernels.neighbors.candidates import (
     MISSING,
     Lists,
+    Neighbors,
     keep_nearest,
     list_at,
     write_result,
@@ -45,6 +46,21 @@ class Grid(NamedTuple):
     panels: Array
     half_squares: Array
     error: float  # The most that rounding moved a point, in steps.
+
+
+class _Encoded(NamedTuple):
+    """For each row."""
+
+    codes: Array
+    squares: Array  # The sum of its coordinates' squares.
+    errors: Array  # How far rounding moved it.
+
+
+class _Shortlists(NamedTuple):
+    points: Array
+    queries: Array
+    listed: Array  # [query, place]: the ids of points, and then ``MISSING``.
+    per_task: int
 
 
 def build_grid(code: Code, points: Array, n_jobs: int | None, least_step: float = 0.0) -> Grid:
@@ -83,14 +99,14 @@ def search_grid(
     queries: Array,
     radius: float,
     n_listed: int,
-    distances: Array,
-    indices: Array,
+    found: Neighbors,
     n_jobs: int | None,
 ) -> Array:
     """Fills in the nearest of each query's shortlist, and returns how much of it was needed.
 
     An answer is proven if that is less than the whole.
     """
+    distances = found.distances
     (n_queries, k), d = distances.shape, queries.shape[1]
     words, squares, errors = _encode(grid.code, queries, grid.centre, -1 / grid.step, n_jobs)
     stretch = (1 + (d + 4) * float(np.finfo(points.dtype).eps)) / grid.step
@@ -104,13 +120,14 @@ def search_grid(
         step, n_threads = max(_VALUES_PER_TASK // (listed.shape[1] * d), 1), thread_count(n_jobs)
         lists = Lists.empty(2 * n_threads, n_listed, points.dtype)
         groups = aligned_zeros((n_threads, d, _GROUP), points.dtype)
-        arguments = EUCLIDEAN, points, queries, listed, step, groups, lists, distances, indices
+        arguments = EUCLIDEAN, _Shortlists(points, queries, listed, step), groups, lists, found
         run_tasks(_rank, -(-n_queries // step), *arguments, n_jobs=n_jobs)
 
     scores = np.empty((n_queries, n_listed), np.float32)
     listed = np.empty((n_queries, n_listed), np.intp)
-    table = grid.code.score, grid.panels, grid.half_squares, len(points)
-    search_all(*table, words, score_limits(radius), scores, listed, n_jobs)
+    on_grid = Points(grid.panels, len(points), grid.half_squares)
+    limits = score_limits(radius)
+    search_all(grid.code.score, on_grid, words, limits, Neighbors(scores, listed), n_jobs)
     if n_listed > 4 * k:  # The head of a long list shows how much of the rest can be dropped.
         rank(listed[:, :k].copy())
         listed[scores > score_limits(distances[:, -1])[:, None]] = MISSING
@@ -127,8 +144,8 @@ def _encode(
     n, d = rows.shape
     words = np.zeros((n, code.n_words(d)), np.int32)
     squares, errors, step = np.empty(n, np.int64), np.empty(n), max(_VALUES_PER_TASK // d, 1)
-    codes: Array = words.view(code.dtype)
-    arguments = code.round_row, rows, centre, scale, step, codes, squares, errors
+    encoded = _Encoded(words.view(code.dtype), squares, errors)
+    arguments = code.round_row, rows, centre, scale, step, encoded
     run_tasks(_round_rows, -(-n // step), *arguments, n_jobs=n_jobs)
     return words, squares, errors
 
@@ -142,10 +159,9 @@ def _round_rows(
     centre: Array,
     scale: float,
     step: int,
-    codes: Array,
-    squares: Array,
-    errors: Array,
+    encoded: _Encoded,
 ) -> None:
+    codes, squares, errors = encoded
     for i in range(task * step, min((task + 1) * step, len(rows))):
         squares[i], errors[i] = round_row(rows[i], centre, scale, codes[i])
 
@@ -155,15 +171,12 @@ def _rank(
     task: int,
     thread: int,
     metric: Metric,
-    points: Array,
-    queries: Array,
-    listed: Array,
-    step: int,
+    shortlists: _Shortlists,
     groups: Array,
     lists: Lists,
-    distances: Array,
-    indices: Array,
+    found: Neighbors,
 ) -> None:
+    points, queries, listed, step = shortlists
     (totals, ids), group = list_at(lists, 2 * thread), groups[thread]
     spare, keys = list_at(lists, 2 * thread + 1)
     d, like = points.shape[1], zero_row(points, _GROUP)
@@ -179,5 +192,5 @@ def _rank(
                 for feature in range(d):
                     group[feature, lane] = point[feature]
             store(totals, first, distance_tile(metric.term, like, queries, row, groups, thread))
-        found = keep_nearest(totals, ids, count, distances.shape[1], spare, keys)
-        write_result(metric.finish, totals, ids, found, distances, indices, row)
+        count = keep_nearest(totals, ids, count, found.indices.shape[1], spare, keys)
+        write_result(metric.finish, totals, ids, count, found, row)

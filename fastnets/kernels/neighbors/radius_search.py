@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastnets.kernels.distances import Metric
-from fastnets.kernels.neighbors.brute_search import list_within
+from fastnets.kernels.neighbors.brute_search import Points, list_within
 from fastnets.kernels.neighbors.candidates import Lists, keep_nearest, list_at
 from fastnets.runtime import Array, compiled, run_tasks, thread_count
 from fastnets.simd import TILE_ROWS
@@ -15,8 +15,7 @@ _PAIRS_PER_BATCH = 2**20
 
 def scan_radius(
     metric: Metric,
-    panels: Array,
-    n_points: int,
+    points: Points,
     queries: Array,
     limit: float,
     by_distance: bool,
@@ -27,7 +26,7 @@ def scan_radius(
 
     ``approve`` is told how many neighbours to expect, before memory is taken for them.
     """
-    dtype, n_threads = queries.dtype, thread_count(n_jobs)
+    n_points, dtype, n_threads = points.n_points, queries.dtype, thread_count(n_jobs)
     share = TILE_ROWS * n_threads
     batch = min(share * max(_PAIRS_PER_BATCH // (n_points * share), 2), len(queries))
     # A list has room for over 2k points.
@@ -37,7 +36,7 @@ def scan_radius(
     distances, indices = np.empty(0, dtype), np.empty(0, np.intp)
     for start in range(0, len(queries), batch):
         stop = min(start + batch, len(queries))
-        counts = list_within(metric, panels, n_points, queries[start:stop], limit, lists, n_jobs)
+        counts = list_within(metric, points, queries[start:stop], limit, lists, n_jobs)
         offsets[start + 1 : stop + 1] = offsets[start] + counts.cumsum()
         if offsets[stop] > len(indices):
             expected = int(offsets[stop]) * len(queries) // stop

@@ -5,19 +5,22 @@ themselves, so rounding never prunes a neighbour. Queries run in the order of th
 starts from a bound guessed from those before it, and starts again if the guess was too small.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from fastnets.kernels.distances import Metric, distance_tile
 from fastnets.kernels.neighbors.candidates import (
     LAST_ID,
     Lists,
+    Neighbors,
     crowd,
     keep_nearest,
     list_at,
     write_result,
 )
 from fastnets.kernels.neighbors.tree_build import FAN, LEAF, Tree
-from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
+from fastnets.runtime import Array, compiled, inlined, launcher, run_tasks, thread_count
 from fastnets.simd import (
     Tile,
     astype,
@@ -45,27 +48,39 @@ _WORTH_ORDERING = 64
 _CANDIDATES, _SORTING, _STACK, _N_LISTS = range(4)
 
 
-def search_tree(
-    metric: Metric,
-    tree: Tree,
-    queries: Array,
-    limit: float,
-    distances: Array,
-    indices: Array,
-    n_jobs: int | None,
-) -> int:
-    """Fills in the nearest points whose totals are within the limit. Returns the leaves read."""
-    (n_queries, k), d = distances.shape, queries.shape[1]
-    most_read = min(len(tree.ids), (k + LEAF) << min(d + 2, 32))
-    longest = max(_TERMS_PER_TASK // (most_read * d + 64 * k), 1)
-    step = min(longest, max(n_queries // 8, 64), _QUERIES_PER_TASK)
-    n_tasks = -(-n_queries // step)
-    n_lists = _N_LISTS * (min(thread_count(n_jobs), n_tasks) if n_tasks > 1 else 1)
-    scratch = Lists.empty(n_lists, k, queries.dtype, n_tasks > 1)
-    order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
-    arguments = metric, tree, queries, order, step, limit, scratch, distances, indices, n_read
-    run_tasks(_search, n_tasks, *arguments, n_jobs=n_jobs)
-    return sum(n_read.tolist())
+class _Batch(NamedTuple):
+    queries: Array
+    order: Array
+    per_task: int
+    limit: float
+    leaves_read: Array
+    """By each task."""
+
+
+class TreeSearch:
+    """One tree under one metric. It keeps its machine code, since a query takes microseconds."""
+
+    def __init__(self, metric: Metric, tree: Tree) -> None:
+        self._metric, self._tree = metric, tree
+        self._launch: Any = None
+
+    def __call__(self, queries: Array, limit: float, found: Neighbors, n_jobs: int | None) -> int:
+        """Fills in the nearest whose totals are within the limit, and returns the leaves read."""
+        tree, (n_queries, k), d = self._tree, found.indices.shape, queries.shape[1]
+        queries = np.ascontiguousarray(queries, tree.leaves.dtype)
+        if found.distances.dtype != queries.dtype:
+            raise TypeError(f"This tree finds distances in {queries.dtype}.")
+        most_read = min(len(tree.ids), (k + LEAF) << min(d + 2, 32))
+        longest = max(_TERMS_PER_TASK // (most_read * d + 64 * k), 1)
+        step = min(longest, max(n_queries // 8, 64), _QUERIES_PER_TASK)
+        n_tasks = -(-n_queries // step)
+        n_lists = _N_LISTS * (min(thread_count(n_jobs), n_tasks) if n_tasks > 1 else 1)
+        scratch = Lists.empty(n_lists, k, queries.dtype, n_tasks > 1)
+        order, n_read = leaf_order(tree, queries, n_jobs), np.empty(n_tasks, np.intp)
+        job = self._metric, tree, _Batch(queries, order, step, float(limit), n_read), scratch, found
+        self._launch = self._launch or launcher(_search, *job)
+        run_tasks(_search, n_tasks, *job, n_jobs=n_jobs, launch=self._launch)
+        return sum(n_read.tolist())
 
 
 def leaf_order(tree: Tree, queries: Array, n_jobs: int | None) -> Array:
@@ -99,16 +114,12 @@ def _search(
     thread: int,
     metric: Metric,
     tree: Tree,
-    queries: Array,
-    order: Array,
-    step: int,
-    limit: float,
+    batch: _Batch,
     scratch: Lists,
-    distances: Array,
-    indices: Array,
-    n_read: Array,
+    found: Neighbors,
 ) -> None:
-    k, rounded = distances.shape[1], queries.dtype.type
+    queries, order, step, limit, leaves_read = batch
+    k, rounded = found.indices.shape[1], queries.dtype.type
     totals, ids = list_at(scratch, thread * _N_LISTS + _CANDIDATES)
     usual, deviation, n_leaves = np.inf, 0.0, 0
     for position in range(task * step, min((task + 1) * step, len(order))):
@@ -124,14 +135,14 @@ def _search(
             if count == k or bound == limit:
                 break
             bound = limit
-        write_result(metric.finish, totals, ids, count, distances, indices, row)
+        write_result(metric.finish, totals, ids, count, found, row)
         reach = totals[k - 1] if count == k else limit
         if usual < np.inf and reach < np.inf:
             deviation += (abs(reach - usual) - deviation) / 8
             usual += (reach - usual) / 4
         else:
             usual, deviation = reach, reach / 4
-    n_read[task] = n_leaves
+    leaves_read[task] = n_leaves
 
 
 @inlined

@@ -11,12 +11,11 @@ from fastnets.kernels.distances import pack_panels
 from fastnets.kernels.local.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates, Scan
 from fastnets.kernels.local.regression import Fits, Rule, fit_locally
 from fastnets.models.local.sites import Sites, SiteTargets
+from fastnets.models.neighbors.costs import Costs
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.runtime import Array
 
 _NEIGHBORS_PER_BLOCK = 2**19
-# A search costs about this many times more for each neighbour than a scan does for each point.
-_SEARCH_COST = 8
 _GAUSSIAN_REACH = 13.0  # In bandwidths. A weight from farther away is lost in rounding.
 _QUERIES_PER_PROBE = 128
 
@@ -83,7 +82,7 @@ class Geometry:
         return Scan(panels, counts, n_points, self.n_rows, 0.0)
 
     def is_scan_quicker(self, n_members: float) -> bool:
-        return len(self.points) <= max(_SEARCH_COST * n_members, 512)
+        return Costs(len(self.points), self.points.shape[1], 8).scan_beats_local_search(n_members)
 
     def nearest(self, centers: Array, k: int, n_jobs: int | None) -> Candidates:
         k = min(k, len(self.points))

@@ -7,21 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
+from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.models.data.arrays import compute_dtype
-from fastnets.models.data.inputs import (
-    check_choice,
-    check_integer,
-    check_real,
-    finite,
-    finite_blocks,
-    finite_copy,
-)
+from fastnets.models.data.inputs import check_choice, check_integer, check_real, finite_copy
 from fastnets.models.estimator.base import Estimator
 from fastnets.models.estimator.state import all_or_nothing
-from fastnets.models.neighbors.search import ALGORITHMS, SearchIndex, empty_result, joined
+from fastnets.models.neighbors.queries import Ragged, Search, nearest, within
+from fastnets.models.neighbors.search import ALGORITHMS, SearchIndex
 from fastnets.models.neighbors.space import SearchSpace
 from fastnets.runtime import Array, thread_count
-from fastnets.runtime.resources import refuse_oversized
 
 _GRAPH_MODES = "connectivity", "distance"
 
@@ -56,34 +50,16 @@ class NeighborsEstimator(Estimator):
             self._indexes[dtype] = SearchIndex(points, self.algorithm, metric, self.n_jobs)
         return self._indexes[dtype]
 
-    def _check_queries(self, X: ArrayLike | None) -> tuple[Array, np.dtype[Any]]:
-        """The queries, which are the fitted rows if X is None, and the dtype of the search."""
+    def _search(self, X: ArrayLike | None) -> Search:
+        """The queries are the fitted rows if X is None."""
         self._check_fitted()
         queries = self.points_ if X is None else self._check_X(X)
         is_alike = queries.dtype == self.points_.dtype
-        return queries, queries.dtype if is_alike else compute_dtype(self.points_, queries)
+        index = self._index(queries.dtype if is_alike else compute_dtype(self.points_, queries))
+        return Search(queries, self.space_, index, X is None, self.n_jobs)
 
-    def _check_k(self, n_neighbors: int | None, leaves_self_out: bool) -> int:
-        k = check_integer(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
-        if k > self.n_samples_fit_ - leaves_self_out:
-            others = ", and a row is not its own neighbour" if leaves_self_out else ""
-            raise ValueError(
-                f"n_neighbors = {k} is too many: the fit had n_samples = {self.n_samples_fit_}"
-                f"{others}."
-            )
-        return k
-
-    def _find(self, block: Array, own_rows: Array | None, found: tuple[Array, Array]) -> None:
-        """Fills in the distances and indices of finite queries, leaving out ``own_rows``."""
-        k, space = found[0].shape[1], self.space_
-        every = found if own_rows is None else empty_result(block, k + 1)
-        self._index(block.dtype).fill(space.place(block, True, self.n_jobs), every, self.n_jobs)
-        space.convert(every[0])
-        if own_rows is not None:
-            # A row with many copies need not be among its own nearest; then the last one goes.
-            is_after_own = np.logical_or.accumulate(every[1][:, :k] == own_rows[:, None], axis=1)
-            for kept, candidates in zip(found, every, strict=True):
-                kept[...] = np.where(is_after_own, candidates[:, 1:], candidates[:, :k])
+    def _nearest(self, X: ArrayLike | None, n_neighbors: int | None) -> Neighbors:
+        return nearest(self._search(X), self.n_neighbors if n_neighbors is None else n_neighbors)
 
     def kneighbors(
         self,
@@ -106,18 +82,7 @@ class NeighborsEstimator(Estimator):
         -------
         distances, indices : ndarray of shape (n_queries, n_neighbors)
         """
-        queries, dtype = self._check_queries(X)
-        shape = len(queries), self._check_k(n_neighbors, X is None)
-        if shape[0] == 1 and X is not None:  # Blocks would cost a good part of the search.
-            distances, indices = found = np.empty(shape, dtype), np.empty(shape, np.intp)
-            self._find(finite(queries, "X", dtype), None, found)
-            return found if return_distance else indices
-        work = f"A table of {shape[0]:,} × {shape[1]:,} neighbours"
-        refuse_oversized(shape[0] * shape[1] * (8 + dtype.itemsize), work, "Query in batches.")
-        distances, indices = np.empty(shape, dtype), np.empty(shape, np.intp)
-        for rows, block in finite_blocks(queries, "X", dtype):
-            own_rows = np.arange(rows.start, rows.stop) if X is None else None
-            self._find(block, own_rows, (distances[rows], indices[rows]))
+        distances, indices = self._nearest(X, n_neighbors)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -133,20 +98,15 @@ class NeighborsEstimator(Estimator):
         X, n_neighbors
             As in ``kneighbors``.
         mode : {"connectivity", "distance"}, default="connectivity"
-            Whether an edge holds 1 or its length. A length of 0 is stored explicitly.
+            Whether an edge holds 1 or its length, in float64. A length of 0 is stored explicitly.
 
         Returns
         -------
         csr_matrix of shape (n_queries, n_samples_fit)
         """
         check_choice(mode, "mode", _GRAPH_MODES)
-        distances, indices = self.kneighbors(X, n_neighbors)
-        offsets = np.arange(len(indices) + 1) * indices.shape[1]
-        return self._graph(offsets, distances.ravel(), indices.ravel(), mode)
-
-    def _graph(self, offsets: Array, distances: Array, indices: Array, mode: str) -> csr_matrix:
-        values = distances if mode == "distance" else np.ones_like(distances)
-        return csr_matrix((values, indices, offsets), (len(offsets) - 1, self.n_samples_fit_))
+        found = Ragged.of(self._nearest(X, n_neighbors))
+        return found.graph(self.n_samples_fit_, mode == "distance")
 
 
 class NearestNeighbors(NeighborsEstimator):
@@ -239,9 +199,9 @@ class NearestNeighbors(NeighborsEstimator):
         distances, indices : ndarray of shape (n_queries,)
             Object arrays, which hold one array for each query.
         """
-        offsets, distances, indices = self._within(X, radius, sort_results)
-        neighbors = _split_rows(indices, offsets)
-        return (_split_rows(distances, offsets), neighbors) if return_distance else neighbors
+        found = self._within(X, radius, sort_results)
+        indices = found.split(found.indices)
+        return (found.split(found.distances), indices) if return_distance else indices
 
     def radius_neighbors_graph(
         self,
@@ -257,48 +217,15 @@ class NearestNeighbors(NeighborsEstimator):
         X, radius, sort_results
             As in ``radius_neighbors``.
         mode : {"connectivity", "distance"}, default="connectivity"
-            Whether an edge holds 1 or its length. A length of 0 is stored explicitly.
+            Whether an edge holds 1 or its length, in float64. A length of 0 is stored explicitly.
 
         Returns
         -------
         csr_matrix of shape (n_queries, n_samples_fit)
         """
         check_choice(mode, "mode", _GRAPH_MODES)
-        return self._graph(*self._within(X, radius, sort_results), mode)
+        return self._within(X, radius, sort_results).graph(self.n_samples_fit_, mode == "distance")
 
-    def _within(
-        self, X: ArrayLike | None, radius: float | None, by_distance: bool
-    ) -> tuple[Array, Array, Array]:
-        """Offsets, distances and indices, in CSR form."""
+    def _within(self, X: ArrayLike | None, radius: float | None, by_distance: bool) -> Ragged:
         radius = check_real(self.radius if radius is None else radius, "radius", "[0, inf]")
-        queries, dtype = self._check_queries(X)
-        space, index, n_found = self.space_, self._index(dtype), 0
-        parts: list[tuple[Array, ...]] = []
-        for rows, block in finite_blocks(queries, "X", dtype):
-            placed, reach = space.place(block, True, self.n_jobs), space.search_radius(radius)
-            found = index.query_radius(placed, reach, self.n_jobs, by_distance)
-            space.convert(found[1])
-            if space.is_cosine:
-                found = _without(np.flatnonzero(found[1] > np.float64(radius)), *found)
-            if X is None:
-                own_rows = np.arange(rows.start, rows.stop).repeat(np.diff(found[0]))
-                found = _without(np.flatnonzero(found[2] == own_rows), *found)
-            offsets, distances, indices = found
-            parts.append((offsets[1:] + n_found if parts else offsets, distances, indices))
-            n_found += len(indices)
-        offsets, distances, indices = joined(parts)
-        return offsets, distances, indices
-
-
-def _without(
-    places: Array, offsets: Array, distances: Array, indices: Array
-) -> tuple[Array, Array, Array]:
-    """Removes some entries from lists in CSR form."""
-    is_kept = np.ones(len(indices), bool)
-    is_kept[places] = False
-    return offsets - np.searchsorted(places, offsets), distances[is_kept], indices[is_kept]
-
-
-def _split_rows(values: Array, offsets: Array) -> Array:
-    ends = offsets.tolist()
-    return np.fromiter(map(values.__getitem__, map(slice, ends, ends[1:])), object, len(ends) - 1)
+        return within(self._search(X), radius, by_distance)

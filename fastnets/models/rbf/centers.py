@@ -6,10 +6,8 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.spatial.distance import cdist
 
-from fastnets.kernels.distances import EUCLIDEAN, pack_panels
-from fastnets.kernels.neighbors.brute_search import search_all
 from fastnets.models.data.arrays import row_slices
-from fastnets.models.neighbors.search import empty_result
+from fastnets.models.neighbors.search import scan_nearest
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.runtime import Array
 
@@ -18,10 +16,7 @@ _SEEDING_ROUNDS, _MOST_LLOYD_STEPS, _LEAST_GAIN = 6, 20, 0.01
 
 def nearest(centers: Array, X: Array, n_jobs: int | None, rank: int = 1) -> tuple[Array, Array]:
     """Each row's float64 distance to its nearest centre of that rank, and that centre's index."""
-    # A plain scan compiles in a fraction of the time that a SearchIndex needs for its choices.
-    distances, indices = empty_result(X, rank)
-    panels, no_limits = pack_panels(centers, n_jobs), np.full(len(X), np.inf, X.dtype)
-    search_all(EUCLIDEAN, panels, None, len(centers), X, no_limits, distances, indices, n_jobs)
+    distances, indices = scan_nearest(centers, X, rank, n_jobs)
     return distances[:, -1].astype(np.float64), indices[:, -1]
 
 

@@ -1,0 +1,109 @@
+"""Predicts from the k nearest rows, a block of queries at a time."""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnets.kernels.neighbors.averaging import Ballots, Weighting, average
+from fastnets.kernels.neighbors.candidates import Neighbors
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.inputs import as_numeric, as_sample_weight, check_choice, finite
+from fastnets.models.neighbors.queries import Search
+from fastnets.runtime import Array
+
+Weights: TypeAlias = str | Callable[[Array], ArrayLike]
+
+
+class Rule(NamedTuple):
+    n_neighbors: int
+    weights: Weights
+    copies: Array | None
+    """From ``as_copies``."""
+
+
+def check_weights(weights: Weights) -> None:
+    if not callable(weights):
+        check_choice(weights, "weights", ("uniform", "distance"))
+
+
+def as_copies(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
+    """Rescales weights whose unit would make a neighbourhood one row, or all of them."""
+    copies = as_sample_weight(sample_weight, n_rows)
+    if copies is None:
+        return None
+    positive, heaviest = copies[copies > 0], copies.max()
+    return copies / np.clip(1, positive.min(), heaviest * np.mean(positive / heaviest))
+
+
+def mean_targets(search: Search, rule: Rule, targets: Array) -> Array:
+    table = targets.reshape(len(targets), -1)
+    means = np.empty((len(search.queries), table.shape[1]), search.points.dtype)
+    for rows, values in _averages(search, rule, table, table.shape[1]):
+        means[rows] = finite(values, "The prediction", means.dtype)
+    return means.reshape(-1, *targets.shape[1:])
+
+
+def class_shares(search: Search, rule: Rule, codes: Array, classes: list[Array]) -> list[Array]:
+    """A table for each column of ``codes``, whose numbers are places in its ``classes``."""
+    tables = [np.empty((len(search.queries), len(each)), search.points.dtype) for each in classes]
+    for rows, column, shares in _votes(search, rule, codes, classes):
+        tables[column][rows] = shares
+    return tables
+
+
+def winning_classes(search: Search, rule: Rule, codes: Array, classes: list[Array]) -> Array:
+    """Of shape (queries, columns). They agree with ``class_shares``, even in its rounding."""
+    labels = np.empty((len(search.queries), len(classes)), classes[0].dtype)
+    for rows, column, shares in _votes(search, rule, codes, classes):
+        winners = shares.astype(search.points.dtype, copy=False).argmax(axis=1)
+        labels[rows, column] = classes[column][winners]
+    return labels
+
+
+def _votes(
+    search: Search, rule: Rule, codes: Array, classes: list[Array]
+) -> Iterator[tuple[Array, int, Array]]:
+    starts = list(accumulate(map(len, classes), initial=0))
+    ballots = Ballots(codes.reshape(len(codes), -1), np.array(starts))
+    for rows, tallies in _averages(search, rule, ballots, starts[-1]):
+        for column, (start, stop) in enumerate(pairwise(starts)):
+            yield rows, column, tallies[:, start:stop]
+
+
+def _averages(
+    search: Search, rule: Rule, table: Array | Ballots, n_columns: int
+) -> Iterator[tuple[Array, Array]]:
+    """Blocks of query numbers, with their averages."""
+    check_weights(rule.weights)
+    k, queries, dtype = search.check_k(rule.n_neighbors), search.queries, search.points.dtype
+    weighting = Weighting(k, rule.weights == "distance")
+    weighting = weighting if rule.copies is None else weighting._replace(copies=rule.copies)
+    row_bytes = 8 * (k + n_columns) + queries.shape[1] * dtype.itemsize
+    for span in row_slices(len(queries), row_bytes):
+        block = finite(queries[span], "X", dtype, span.start)
+        pending = [(np.arange(span.start, span.stop), block, k)]
+        while pending:
+            rows, block, length = pending.pop()
+            search.fill(block, rows, found := Neighbors.empty(block, length))
+            if callable(rule.weights):
+                weighting = weighting._replace(closeness=_closeness(rule.weights, found.distances))
+            values, n_filled, totals = average(table, found, weighting, search.n_jobs)
+            if rule.copies is not None and length < search.n_candidates:
+                # Light rows leave a neighbourhood short of k copies; it is then searched further.
+                short, length = np.flatnonzero(n_filled < k), min(3 * length, search.n_candidates)
+                parts = (short[part] for part in row_slices(len(short), 8 * length))
+                pending += [(rows[part], block[part], length) for part in parts]
+                rows, values, totals = (each[n_filled == k] for each in (rows, values, totals))
+            if not totals.all():
+                raise ValueError("All the neighbours of some query have a weight of zero.")
+            yield rows, values
+
+
+def _closeness(function: Callable[[Array], ArrayLike], distances: Array) -> Array:
+    weights = as_numeric(function(distances), "The result of weights")
+    if weights.shape != distances.shape or not (weights >= 0).all():
+        raise ValueError("weights must return one non-negative number for each distance.")
+    return np.ascontiguousarray(weights, np.float64)
