@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         RegularizationNetwork as RegularizationNetwork,
     )
     from fastnets.models.training.descent import DivergenceError as DivergenceError
-    from fastnets.storage.files import ModelFileError as ModelFileError
+    from fastnets.storage.errors import ModelFileError as ModelFileError
     from fastnets.storage.files import load as load
     from fastnets.storage.files import save as save
 
@@ -53,7 +53,7 @@ _HOMES = {
     "LocallyWeightedRegressor": "models.local.regressor",
     "MLPClassifier": "models.mlp.classifier",
     "MLPRegressor": "models.mlp.regressor",
-    "ModelFileError": "storage.files",
+    "ModelFileError": "storage.errors",
     "NearestNeighbors": "models.neighbors.nearest",
     "RBFFeatures": "models.rbf.features",
     "RBFInterpolator": "models.interpolation.interpolator",

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastnets import RBFNetworkRegressor, RegularizationNetwork
-from fastnets.models.data.copies import Copies
+from fastnets.models.data.copies import Copies, totals_by
 
 both_models = pytest.mark.parametrize("model", [RBFNetworkRegressor, RegularizationNetwork])
 
@@ -11,7 +11,7 @@ both_models = pytest.mark.parametrize("model", [RBFNetworkRegressor, Regularizat
 def test_groups():
     copies = Copies.among(np.array([[0.0], [1], [-0.0], [1]]), np.array([[5], [5], [5], [6]]))
     assert_array_equal(copies.firsts[copies.groups], [0, 1, 0, 3])
-    assert_array_equal(copies.sums(np.arange(4))[copies.groups], [2, 1, 2, 3])
+    assert_array_equal(totals_by(copies.groups, np.arange(4))[copies.groups], [2, 1, 2, 3])
 
 
 @both_models

@@ -153,7 +153,7 @@ def test_bad_input_is_named_and_leaves_no_model():
     model, holed = fn.LinearRegressor(), X.copy()
     holed[310, 1] = np.nan
     for arguments, cause in [
-        ((cut(holed), Y), "NaN in row 8. Its block starts at row 302"),
+        ((cut(holed), Y), "NaN in row 310, column 1"),
         ((cut(X), Y[1:]), "y has 899 rows"),
         ((cut(X), None), "requires y"),
         ((cut(Y), Y), "2-D"),

@@ -105,8 +105,11 @@ def test_no_rows_and_nan_are_named(name):
         spoilt = np.where(X == 4, value, X)
         with pytest.raises(ValueError, match=word):
             fitted(name, spoilt, y)(X)
-        with pytest.raises(ValueError, match=word):
-            function(spoilt)
+        if name == "interpolator" and word == "NaN":  # As in SciPy.
+            assert np.isnan(function(spoilt)).tolist() == (y == 4).tolist()
+        else:
+            with pytest.raises(ValueError, match=word):
+                function(spoilt)
         if name in CURVES:
             with pytest.raises(ValueError, match=word):
                 fitted(name, X, spoilt[:, 0])(X)

@@ -232,7 +232,7 @@ def test_bad_arguments(arguments, message):
 
 
 @both_ways
-@pytest.mark.parametrize(("x", "message"), [(np.nan, "x contains NaN"), (1e300, "too far")])
+@pytest.mark.parametrize(("x", "message"), [(np.inf, "x contains infinity"), (1e300, "too far")])
 def test_bad_queries(sites, neighbors, x, message):
     with pytest.raises(ValueError, match=message):
         RBFInterpolator(sites, waves(sites), neighbors)([[x, 0]])

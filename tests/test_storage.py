@@ -3,6 +3,7 @@ import json
 import os
 import pickle
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ from fastnets.kernels.rbf.shapes import SHAPES
 from fastnets.models.local.regressor import KERNELS as WEIGHT_KERNELS
 from fastnets.models.mlp.regressor import _LOSSES
 from fastnets.storage import files as storage
-from fastnets.storage.encoding import MODELS, Encoder
+from fastnets.storage.encoding import Encoder
+from fastnets.storage.objects import MODELS, described
 
 CURRENT = FOLDER / f"v{storage.VERSION}"
 FILES = sorted(set(FOLDER.glob("v*/*.npz")) - set(FOLDER.glob("v*/expected.npz")))
@@ -37,7 +39,7 @@ def reloaded(model, path):
 
 def contents(model):
     encoder = Encoder()
-    tree = encoder.encode(model, "")
+    tree = encoder.encode(described(model), "")
     return tree, {name: (a.dtype, a.shape, a.tobytes()) for name, a in encoder.arrays.items()}
 
 
@@ -56,7 +58,7 @@ def forge(path, header, members):
 
 def test_every_model_has_a_name_and_a_stored_file():
     public = [getattr(fn, name) for name in fn.__all__]
-    assert {*MODELS.values()} == {each for each in public if hasattr(each, "_forget_derived")}
+    assert {*MODELS.values()} == {fn.RBFInterpolator, *(c for c in public if hasattr(c, "fit"))}
     assert {type(fn.load(CURRENT / f"{name}.npz")) for name in RECIPES} == {*MODELS.values()}
 
 
@@ -114,7 +116,7 @@ def test_a_file_and_a_pickle_keep_the_same_state(name, path):
     model = RECIPES[name]()
     expected = answers(model)
     for twin in (reloaded(model, path), pickle.loads(pickle.dumps(model))):
-        assert vars(twin).keys() == model.__getstate__().keys()
+        assert vars(twin).keys() == vars(model).keys()
         assert contents(twin) == contents(model)
         np.testing.assert_array_equal(answers(twin), expected)
 
@@ -262,7 +264,8 @@ def test_foreign_newer_and_edited_files(path):
     refused("Upgrade fastnets")
     forge(path, {**header, "model": {"Pipeline": {}}}, members)
     refused("'Pipeline', which this version of fastnets does not know")
-    forge(path, {**header, "model": {"LinearRegressor": {"predict": 1}}}, members)
+    header["model"]["LinearRegressor"]["attributes"]["attributes"]["predict"] = 1
+    forge(path, header, members)
     refused("hide a method")
     with np.load(CURRENT / "linear.npz") as archive:
         whole, name = dict(archive), next(iter(members))
@@ -305,24 +308,23 @@ def test_damaged_bytes_are_refused_or_harmless(path, place, n_removed, inserted,
 
 
 @pytest.mark.parametrize(
-    ("name", "attribute"),
+    ("name", "field"),
     [
-        ("interpolator", "_solution"),
-        ("interpolator_local", "_problem"),
-        ("linear", "_network_"),
-        ("local", "_sites"),
-        ("mlp_regressor", "_x_units_"),
-        ("neighbors", "space_"),
-        ("rbf_regressor", "_layer_"),
-        ("regularization", "dual_coef_"),
+        ("interpolator", "solution"),
+        ("interpolator_local", "problem"),
+        ("linear", "training"),
+        ("local", "observations"),
+        ("mlp_regressor", "training"),
+        ("neighbors", "space"),
+        ("rbf_regressor", "hidden"),
+        ("regularization", "dual_coef"),
     ],
 )
-def test_short_arrays_are_refused_even_with_a_right_checksum(name, attribute, path):
+def test_short_arrays_are_refused_even_with_a_right_checksum(name, field, path):
     header, members = opened(CURRENT / f"{name}.npz")
-    [state] = header["model"].values()
-    used = [
-        key for key, a in members.items() if a.ndim and f'"{key}"' in json.dumps(state[attribute])
-    ]
+    [model] = header["model"].values()
+    [fit] = model["fitted"].values()
+    used = [key for key, a in members.items() if a.ndim and f'"{key}"' in json.dumps(fit[field])]
     assert used
     for key in used:
         forge(path, header, {**members, key: members[key][..., :-1]})
@@ -330,17 +332,10 @@ def test_short_arrays_are_refused_even_with_a_right_checksum(name, attribute, pa
             fn.load(path)
 
 
-def test_neighbours_without_their_weights_are_not_saved(path):
-    model = RECIPES["neighbors_regressor"]()
-    del model._row_weights_
-    with pytest.raises(ValueError, match="targets and weights"):
-        fn.save(model, path)
-
-
 def test_an_inconsistent_model_is_not_saved(path):
-    model = fn.load(CURRENT / "neighbors.npz")
-    model.points_ = model.points_[:, :2]
-    with pytest.raises(ValueError, match="points_ is inconsistent"):
+    model = fn.load(CURRENT / "neighbors_regressor.npz")
+    model._fitted = replace(model._fitted, row_weights=np.ones(3))
+    with pytest.raises(ValueError, match="sample weights is inconsistent"):
         fn.save(model, path)
 
 
@@ -358,9 +353,8 @@ def forgeries(header, members):
                     yield changed
 
     [(name, state)] = header["model"].items()
-    for key in (key for key in state if "_" in (key[0], key[-1])):
-        for variant in variants(state[key]):
-            yield {**header, "model": {name: {**state, key: variant}}}, members
+    for variant in variants(state["fitted"]):
+        yield {**header, "model": {name: {**state, "fitted": variant}}}, members
     for key, a in members.items():
         if a.ndim and a.dtype.kind in "fi":
             wild = a * np.nan if a.dtype.kind == "f" else a + 10**6

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from fastnets.models.data.frames import BadCell, refuse_times
 from fastnets.models.data.inputs import refuse_hidden_values
 from fastnets.runtime.resources import blas_threads
 
@@ -21,7 +22,7 @@ _BLOCK_BYTES, _MERGED_AT_ONCE = 2**25, 8
 def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
     """Counting the rows of a frame's partitions takes a pass over it."""
     if hasattr(values, "to_dask_array"):
-        values = _from_frame(values, may_be_labels=name == "y")
+        values = values.map_partitions(partition_reader(values, name))
     elif not isinstance(values, da.Array):
         refuse_hidden_values(values, name)
         # A lazy result must not see later edits, but a file may not fit in memory.
@@ -35,14 +36,20 @@ def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
     return values.rechunk({1: -1}) if values.ndim == 2 else values
 
 
-def _from_frame(frame: Any, may_be_labels: bool) -> da.Array:
+def partition_reader(frame: Any, name: str) -> Callable[[Any], np.ndarray]:
+    """Dask's own conversion would make objects of nullable integers."""
     if frame.ndim == 1:
-        return frame.map_partitions(np.asarray)  # Dask would make objects of nullable integers.
+        return np.asarray
     dtypes = list(frame.dtypes)
-    if may_be_labels and len(dtypes) == 1 and dtypes[0].kind != "f":
-        return _from_frame(frame[frame.columns[0]], may_be_labels)[:, None]
+    if name.startswith("y") and len(dtypes) == 1 and dtypes[0].kind != "f":  # Maybe labels.
+        return lambda partition: np.asarray(partition.iloc[:, 0])[:, None]
+    refuse_times(frame, name)
+    for column, dtype in zip(frame.columns, dtypes, strict=True):
+        if dtype.name in ("str", "string"):
+            raise ValueError(f"Column {column!r} of {name} holds text. Encode it, or drop it.")
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-    return frame.astype(np.result_type(*dtypes) if dtypes and is_plain else float).to_dask_array()
+    common = np.result_type(*dtypes) if dtypes and is_plain else float
+    return lambda partition: partition.astype(common).to_numpy()
 
 
 def _in_blocks(array: np.ndarray) -> da.Array:
@@ -71,13 +78,13 @@ def cut_like(points: da.Array, values: Any, name: str) -> da.Array:
     return rows.rechunk({0: points.chunks[0]})
 
 
-def outline_of(X: Any, row: Any) -> Any:
-    """A row under the column names of X, for a model to learn or to check."""
+def named_like(X: Any, rows: Any) -> Any:
+    """Rows under the column names of X, for a model to learn or to check."""
     if not hasattr(X, "columns"):
-        return row[None]
+        return rows
     import pandas as pd
 
-    return pd.DataFrame(row[None], columns=list(X.columns))
+    return pd.DataFrame(rows, columns=list(X.columns))
 
 
 def blocks_of(array: da.Array) -> list[Delayed]:
@@ -103,10 +110,13 @@ def compute(work: Any) -> Any:
 
 
 @contextmanager
-def rows_from(first: int) -> Iterator[None]:
-    """Errors name a row of the block, so they must also say where that starts."""
+def rows_from(first: int, columns: tuple[Any, ...] = ()) -> Iterator[None]:
+    """Errors in a block name the row of the whole, and the column of X."""
     try:
         yield
+    except BadCell as error:
+        name, cause, row, column = error.args
+        raise BadCell(name, cause, first + row, column).in_words(columns * (name == "X")) from None
     except ValueError as error:
         if not first or "in row" not in str(error):
             raise

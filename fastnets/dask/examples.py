@@ -22,7 +22,14 @@ class ClusterExamples(Examples):
     """``source`` has the rows. X and the weights are Dask arrays, and y has no rows."""
 
     source: Blocks
+    is_unordered: bool
+    """Whether a block's rows come in another order each time that it is computed."""
     rows_per_round: int | None
+
+    def split(self, fraction: float) -> tuple[Examples, Examples]:
+        if self.is_unordered:  # Else the two sides would overlap.
+            return replace(self, source=self.source.persist(), is_unordered=False).split(fraction)
+        return super().split(fraction)
 
     def on(self, rows: Array) -> Examples:
         return self._fetch(self.source.on(rows))

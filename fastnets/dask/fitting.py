@@ -1,13 +1,13 @@
 """Hands Dask collections to a model's own ``fit``."""
 
-from copy import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import dask
 import dask.array as da
 import numpy as np
-from sklearn.base import is_classifier
+from dask.delayed import Delayed
 
 from fastnets.dask import training  # noqa: F401  It registers the cluster's trainer.
 from fastnets.dask.arrays import (
@@ -15,19 +15,21 @@ from fastnets.dask.arrays import (
     blocks_of,
     compute,
     cut_like,
-    outline_of,
+    named_like,
     rows_from,
     task,
 )
 from fastnets.dask.blocks import Block, Blocks
 from fastnets.dask.examples import ClusterExamples
+from fastnets.dask.shuffles import in_step, unordered_shuffles
 from fastnets.models.data.arrays import for_random_access
 from fastnets.models.data.inputs import as_matrix, as_numeric, as_sample_weight, check_integer
 from fastnets.models.data.scaling import Moments
 from fastnets.models.estimator.base import as_labels, as_targets
+from fastnets.models.estimator.outputs import Classes, Outputs, Values
 from fastnets.models.training.examples import Targets
-from fastnets.models.training.iterative import Iterative
-from fastnets.models.training.survey import RemoteData, Survey, moments_of
+from fastnets.models.training.reading import Reading, Survey, TrainingData, moments_of
+from fastnets.models.training.trainable import Trainable
 from fastnets.runtime import Array
 
 Model = TypeVar("Model")
@@ -64,7 +66,7 @@ def fit(
     -------
     The same model, fitted.
     """
-    if not isinstance(model, Iterative):
+    if not isinstance(model, Trainable):
         raise TypeError(
             f"{type(model).__name__} cannot be fitted block by block. Call its own fit; "
             "fastnets.dask.predict then takes any model."
@@ -75,62 +77,72 @@ def fit(
         raise ValueError("Shards need batches. Give batch_size as a number, or use solver='lbfgs'.")
     if rows_per_round is not None:
         check_integer(rows_per_round, "rows_per_round")
-    data = _DaskData(X, y, sample_weight, rows_per_round)
-    return model.fit(data, None, **fit_params)
+    X_val, y_val = fit_params.get("X_val"), fit_params.get("y_val")
+    if dask.is_dask_collection(X_val) and y_val is not None:
+        rows, fit_params["y_val"] = compute(in_step(X_val=X_val, y_val=y_val))
+        fit_params["X_val"] = named_like(X_val, rows)
+    return model.fit(ClusterData(X, y, sample_weight, rows_per_round), None, **fit_params)
 
 
-class _DaskData(RemoteData):
+class ClusterData(TrainingData):
     def __init__(self, X: Any, y: Any, weights: Any, rows_per_round: int | None) -> None:
-        self._X = points = as_points(X, "X")
+        rows, y, weights = in_step(X=X, y=y, sample_weight=weights)
+        self._X = points = as_points(rows, "X")
         if np.isscalar(weights):
             weights = da.full(len(points), weights, chunks=points.chunks[:1])
         self._y = None if y is None else cut_like(points, y, "y")
         self._weights = None if weights is None else cut_like(points, weights, "sample_weight")
-        self._rows_per_round = rows_per_round
-        self.outline = outline_of(X, np.zeros(points.shape[1], points.dtype))
+        self._rows_per_round, self._columns = rows_per_round, tuple(getattr(X, "columns", ()))
+        self._firsts = np.cumsum([0, *points.chunks[0][:-1]]).tolist()
+        self.outline = named_like(X, np.zeros((1, points.shape[1]), points.dtype))
 
-    def survey(self, model: Iterative) -> Survey:
-        sizes = list(self._X.chunks[0])
-        firsts = np.cumsum([0, *sizes[:-1]]).tolist()
-        X, y, weights = (
-            [None] * len(sizes) if array is None else blocks_of(array)
-            for array in (self._X, self._y, self._weights)
-        )
-        targets, factors = self._define_outputs(model, list(zip(firsts, y, weights, strict=True)))
-        reader = dask.delayed(copy(model), traverse=False)
-        parts = [
-            task(_checked, factors, first)(reader, *block)
-            for first, *block in zip(firsts, X, y, weights, strict=True)
-        ]
-        moments = compute([task(_moments, *a)(b) for *a, b in zip(firsts, parts, strict=True)])
-        x_moments, y_moments = map(Moments.merge, map(list, zip(*moments, strict=True)))
-        as_sample_weight(x_moments.weight, 1)  # Some blocks may have no weight, but not all.
+    def values(self) -> Values:
+        return Values.of(self._y if self._y is None else np.zeros((1, *self._y.shape[1:])), 1)
+
+    def classes(self, known: Any = None) -> Classes:
+        if self._y is None:
+            return Classes.of(None, 0)
+        # Twice, since scikit-learn takes labels that are mostly distinct for a mistake.
+        typical = np.concatenate(compute(self._map(_typical_targets, self._y))).repeat(2, axis=0)
+        return Classes.of(typical, len(typical), known)
+
+    def survey(self, reading: Reading, n_jobs: int | None) -> Survey:
+        def totals(n_classes: int) -> Array:
+            tally = partial(_class_totals, reading.outputs)
+            return np.sum(compute(self._map(tally, self._y, self._weights)), axis=0)
+
+        read = partial(_checked, reading.outputs, reading.class_factors(totals))
+        parts = self._map(read, self._X, self._y, self._weights)
+        found = compute(self._map(_summary, parts))
+        x_moments, y_moments, no_targets = map(list, zip(*found, strict=True))
+        x_merged, y_merged = Moments.merge(x_moments), Moments.merge(y_moments)
+        as_sample_weight(x_merged.weight, 1)  # Some blocks may have no weight, but not all.
         examples = partial(
             ClusterExamples,
             self._X,
-            Targets(np.empty((0, targets.table.shape[1]))),
+            no_targets[0],
             self._weights,
-            source=Blocks(parts, sizes),
+            source=Blocks(parts, list(self._X.chunks[0])),
+            is_unordered=bool(unordered_shuffles(self._X)),
             rows_per_round=self._rows_per_round,
         )
-        return Survey(len(self._X), x_moments, y_moments, examples)
+        return Survey(self._X, no_targets[0], x_merged, y_merged, examples)
 
-    def _define_outputs(self, model: Iterative, blocks: list[Any]) -> tuple[Targets, Array | None]:
-        """Shows the model a few targets that stand for all. Also finds each class's weight."""
-        y = None if self._y is None else np.zeros((1, *self._y.shape[1:]))
-        if y is not None and is_classifier(model):
-            tallies = compute([task(_tally, first)(*block) for first, *block in blocks])
-            # scikit-learn takes labels that are mostly distinct for a mistake.
-            y, totals = (np.concatenate(part).repeat(2, 0) for part in zip(*tallies, strict=True))
-        X = np.broadcast_to(0.0, (1 if y is None else len(y), self._X.shape[1]))
-        targets = model._targets_for(X, y, "y")
-        if getattr(model, "class_weight", None) is None:
-            return targets, None
-        weighted = model._weights(totals, targets, len(X))
-        assert weighted is not None
-        assert targets.labels is not None
-        before, after = (np.bincount(targets.labels, each) for each in (totals, weighted))
-        return targets, after / np.where(before > 0, before, 1)
+    def _map(self, function: Callable[..., Any], *arrays: Any) -> list[Delayed]:
+        """A task for each block of the arrays, any of which may be None."""
+        blocks = (
+            blocks_of(each) if isinstance(each, da.Array) else each or [None] * len(self._firsts)
+            for each in arrays
+        )
+        return [
+            task(_located, function, first, self._columns)(*own)
+            for first, *own in zip(self._firsts, *blocks, strict=True)
+        ]
+
+
+def _located(function: Callable[..., Any], first: int, columns: Any, *blocks: Any) -> Any:
+    with rows_from(first, columns):
+        return function(*blocks)
 
 
 def _checked_weights(weights: Array | None, n_rows: int) -> Array | None:
@@ -139,27 +151,27 @@ def _checked_weights(weights: Array | None, n_rows: int) -> Array | None:
     return as_sample_weight(weights, n_rows)
 
 
-def _tally(first: int, y: Array, weights: Array | None) -> tuple[Array, Array]:
-    """A block's distinct labels and their weights. Of a table, the row least like 0s and 1s."""
-    with rows_from(first):
-        if y.ndim == 2 and y.shape[1] > 1:
-            table = as_targets(y, len(y))
-            return table[[((table != 0) & (table != 1)).any(axis=1).argmax()]], np.ones(1)
-        labels, places = np.unique(as_labels(y, len(y)), return_inverse=True)
-        return labels, np.bincount(places, _checked_weights(weights, len(y))).astype(np.float64)
+def _typical_targets(y: Array) -> Array:
+    """A block's distinct labels. Of a table, the row least like 0s and 1s."""
+    if y.ndim == 1 or y.shape[1] == 1:
+        return np.unique(as_labels(y, len(y)))
+    table = as_targets(y, len(y))
+    return table[[((table != 0) & (table != 1)).any(axis=1).argmax()]]
+
+
+def _class_totals(classes: Any, y: Array, weights: Array | None) -> Array:
+    numbers = classes.numbers(y, len(y), "y")
+    return np.bincount(numbers, _checked_weights(weights, len(y)), len(classes.names))
 
 
 def _checked(
-    factors: Array | None, first: int, model: Iterative, X: Array, y: Any, weights: Array | None
+    outputs: Outputs, factors: Array | None, X: Array, y: Any, weights: Array | None
 ) -> Block:
-    with rows_from(first):
-        X = for_random_access(as_matrix(X, "X"))
-        targets, weights = model._targets_for(X, y, "y"), _checked_weights(weights, len(X))
-    if factors is not None:
-        weights = factors[targets.labels] * (1 if weights is None else weights)
-    return Block(X, targets, weights)
+    X = for_random_access(as_matrix(X, "X"))
+    targets, weights = outputs.targets(X, y, "y"), _checked_weights(weights, len(X))
+    return Block(X, targets, weights if factors is None else targets.weighted(factors, weights))
 
 
-def _moments(first: int, block: Block) -> tuple[Moments, Moments]:
-    with rows_from(first):
-        return moments_of(block.X, block.y, block.weights, 1)
+def _summary(block: Block) -> tuple[Moments, Moments, Targets]:
+    """The moments, and targets without rows, which tell their number and dtype."""
+    return *moments_of(block.X, block.y, block.weights, 1), Targets(block.y.table[:0].copy())

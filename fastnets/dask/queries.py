@@ -13,14 +13,15 @@ from fastnets.dask.arrays import (
     blocks_of,
     cut_like,
     merged,
-    outline_of,
+    named_like,
     rows_from,
     task,
 )
+from fastnets.dask.shuffles import in_step
 from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.models.data.arrays import compute_dtype
-from fastnets.models.data.inputs import check_integer
-from fastnets.models.estimator.state import Stateful
+from fastnets.models.data.inputs import check_integer, refuse_non_finite
+from fastnets.models.estimator.state import Model
 from fastnets.models.neighbors.nearest import NearestNeighbors
 from fastnets.models.pairwise import functions
 from fastnets.runtime import Array
@@ -44,7 +45,7 @@ def predict(model: Any, X: Any, *, method: str | None = None) -> da.Array:
     dask.array.Array
         With a row for each row of X, in the same blocks.
     """
-    if not isinstance(model, Stateful):
+    if not isinstance(model, Model):
         raise TypeError(f"model must be a fastnets model, got {type(model).__name__}.")
     names = [method] if method else ["predict", "transform", "kneighbors", "__call__"]
     method = next((name for name in names if hasattr(model, name)), None)
@@ -56,7 +57,7 @@ def predict(model: Any, X: Any, *, method: str | None = None) -> da.Array:
     vars(alone).update(vars(model), n_jobs=1, verbose=False)
     vars(alone).pop("feature_names_in_", None)
     return points.map_blocks(
-        partial(_apply_to_block, method, example[:0]),
+        partial(_apply_to_block, method, example[:0], tuple(getattr(X, "columns", ()))),
         dask.delayed(alone, traverse=False),
         chunks=(points.chunks[0], *example.shape[1:]),
         drop_axis=[1] * (example.ndim == 1),
@@ -68,10 +69,9 @@ def predict(model: Any, X: Any, *, method: str | None = None) -> da.Array:
 
 def _typical_row(model: Any, X: Any, points: da.Array) -> Any:
     """Its result has the dtype and shape of all others, and its errors come at once."""
-    units, d = vars(model).get("_x_units_"), points.shape[1]
-    row = units.moments.mean if units else vars(model).get("points_", [()])[0]
+    row, d = model._fitted.typical_row, points.shape[1]
     row = row if len(row) == d else np.zeros(d)
-    return outline_of(X, row.astype(compute_dtype(points.dtype)))
+    return named_like(X, row[None].astype(compute_dtype(points.dtype)))
 
 
 def _apply(method: str, model: Any, X: Any) -> Array:
@@ -84,8 +84,13 @@ def _apply(method: str, model: Any, X: Any) -> Array:
     return np.asarray(result)
 
 
-def _apply_to_block(method: str, nothing: Array, X: Array, model: Any) -> Array:
-    return _apply(method, model, X) if len(X) else nothing
+def _apply_to_block(method: str, nothing: Array, columns: Any, X: Array, model: Any) -> Array:
+    try:
+        return _apply(method, model, X) if len(X) else nothing
+    except ValueError:
+        with rows_from(0, columns):  # The model saw no names.
+            refuse_non_finite(X, "X")
+        raise
 
 
 def kneighbors(X: Any, Q: Any, n_neighbors: int = 5, **search: Any) -> tuple[da.Array, da.Array]:
@@ -104,13 +109,15 @@ def kneighbors(X: Any, Q: Any, n_neighbors: int = 5, **search: Any) -> tuple[da.
     distances, indices : dask.array.Array of shape (n_queries, n_neighbors)
         Pass both to one ``dask.compute``, so that the search runs once.
     """
+    _refuse_other_columns(X, Q, "Q")
     k, (points, queries) = check_integer(n_neighbors, "n_neighbors"), _pair(X, Q, "Q")
     if k > len(points):
         raise ValueError(f"n_neighbors = {k} is too many: X has {len(points)} rows.")
     NearestNeighbors(**search, n_jobs=1)  # An unknown keyword fails now, and not in a worker.
     dtype, firsts = compute_dtype(points.dtype, queries.dtype), np.cumsum([0, *points.chunks[0]])
+    columns = tuple(getattr(X, "columns", ()))
     indexes = [
-        (int(first), task(_index, search, int(first))(block))
+        (int(first), task(_index, search, int(first), columns)(block))
         for first, block in zip(firsts, blocks_of(points), strict=False)
     ]
     found = [
@@ -124,8 +131,9 @@ def kneighbors(X: Any, Q: Any, n_neighbors: int = 5, **search: Any) -> tuple[da.
     return distances, _stacked([pair[1] for pair in found], queries, (k,), np.intp)
 
 
-def _index(search: dict[str, Any], first: int, points: Array) -> NearestNeighbors:
-    with rows_from(first):
+def _index(search: dict[str, Any], first: int, columns: Any, points: Array) -> NearestNeighbors:
+    with rows_from(first, columns):
+        refuse_non_finite(points, "X")
         return NearestNeighbors(**search, n_jobs=1).fit(points)
 
 
@@ -155,7 +163,9 @@ def kernel_matvec(X: Any, Y: Any, weights: Any, **kernel: Any) -> da.Array:
     -------
     dask.array.Array of shape (n,) or (n, n_columns)
     """
-    rows, centers = _pair(X, X if Y is None else Y, "Y")
+    _refuse_other_columns(X, Y, "Y")
+    sites, weights = in_step(Y=X if Y is None else Y, weights=weights)
+    rows, centers = _pair(sites if Y is None else X, sites, "Y")
     weights = cut_like(centers, weights, "weights")
     multiply = partial(functions.kernel_matvec, **kernel, n_jobs=1)
     example = multiply(
@@ -171,9 +181,12 @@ def _stacked(blocks: list[Any], like: da.Array, row_shape: tuple[int, ...], dtyp
     return da.concatenate([da.from_delayed(block, (n, *row_shape), dtype) for block, n in pairs])
 
 
-def _pair(X: Any, other: Any, name: str) -> tuple[da.Array, da.Array]:
+def _refuse_other_columns(X: Any, other: Any, name: str) -> None:
     if hasattr(X, "columns") and list(getattr(other, "columns", X.columns)) != list(X.columns):
         raise ValueError(f"X and {name} must have the same columns, in the same order.")
+
+
+def _pair(X: Any, other: Any, name: str) -> tuple[da.Array, da.Array]:
     first, second = as_points(X, "X"), as_points(other, name)
     if first.shape[1] != second.shape[1]:
         raise ValueError(f"X has {first.shape[1]} features, but {name} has {second.shape[1]}.")

@@ -1,1 +1,1 @@
-"""Models in files: the container, the encoding of their state, and the checks on loading."""
+"""Models in files: the container, the encoding of their state, and the migrations."""

@@ -4,8 +4,6 @@ import hashlib
 import json
 import math
 import os
-import shutil
-import uuid
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +13,13 @@ import numpy as np
 
 from fastnets import __version__
 from fastnets.runtime import Array
-from fastnets.storage.consistency import check_state
-from fastnets.storage.encoding import MODELS, Encoder, decode
+from fastnets.storage.encoding import Encoder, Node, decode
+from fastnets.storage.errors import ModelFileError
+from fastnets.storage.migrations import VERSION, migrated
+from fastnets.storage.objects import MODELS, built, described
+from fastnets.storage.replacing import replacing
 
-FORMAT, VERSION = "fastnets", 1
-
-
-class ModelFileError(ValueError):
-    """The file is damaged, is not a fastnets model, or needs a newer fastnets."""
+FORMAT = "fastnets"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -45,11 +42,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             "Use pickle or joblib for pipelines and subclasses."
         )
     encoder = Encoder()
-    tree = encoder.encode(model, "")
-    check_state(model)  # A file that would not load must not replace one that does.
+    tree = encoder.encode(described(model), "")
     header = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": tree}
-    members = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **encoder.arrays}
-    _write_atomically({**members, "checksum": _checksum(members)}, Path(path).resolve())
+    members: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    members |= encoder.arrays
+    with replacing(path) as file:
+        np.savez(file, **members, checksum=_checksum(members))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -79,22 +77,6 @@ def load(path: str | os.PathLike[str]) -> Any:
             ) from error
 
 
-def _write_atomically(members: dict[str, Any], path: Path) -> None:
-    if path.exists() and not path.is_file():
-        raise OSError(f"Cannot save to {path}: it is a folder or a device.")
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            np.savez(file, **members)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _read_model(file: BinaryIO, name: str) -> Any:
     with zipfile.ZipFile(file) as archive:
         entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
@@ -114,10 +96,12 @@ def _read_model(file: BinaryIO, name: str) -> Any:
     if not np.array_equal(members.pop("checksum"), _checksum(members)):
         raise ModelFileError(f"{name} is damaged or was edited: its checksum does not match.")
     native = {key: a.astype(a.dtype.newbyteorder("="), copy=False) for key, a in members.items()}
-    model = decode(header["model"], native)
+    node = decode(header["model"], native)
+    if not isinstance(node, Node):
+        raise ValueError(f"It holds a {type(node).__name__}.")
+    model = built(migrated(node, header["version"]))
     if type(model) not in MODELS.values():
-        raise ValueError(f"It holds a {type(model).__name__}.")
-    check_state(model)
+        raise ValueError(f"It holds a {node.kind}.")
     return model
 
 

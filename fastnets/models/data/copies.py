@@ -27,14 +27,31 @@ class Copies(NamedTuple):
         firsts, groups = distinct_rows(np.hstack(tables, dtype=np.float64))
         return cls(firsts, groups, np.bincount(groups))
 
-    def sums(self, weights: Array) -> Array:
-        return np.bincount(self.groups, weights)
-
     def recurrences(self, X: Array) -> Array:
         """For each group, the share of its error that is taken with the group left in."""
         is_frequent = self.counts >= _OFTEN
         applies = is_frequent.any() and all(len(np.unique(x)) <= _MOST_LEVELS for x in X.T)
         return _CHANCE_OF_RECURRING * (is_frequent & applies)
+
+
+def merge_copies(
+    X: Array, y: Array, weights: Array, share: float = 1.0
+) -> tuple[Array, Array, Array]:
+    """One row for each group, with the group's weight and its ``recurrences``.
+
+    If the rows are a ``share`` of all, each further copy also stands for those that were missed.
+    """
+    copies = Copies.among(X, y)
+    totals, own = totals_by(copies.groups, weights), weights[copies.firsts]
+    totals = totals if share == 1 else own + (totals - own) / share
+    return copies.firsts, totals, copies.recurrences(X)
+
+
+def totals_by(groups: Array, values: Array) -> Array:
+    """Sums the rows' values, of one or more columns, over each group."""
+    if values.ndim == 1:
+        return np.bincount(groups, values)
+    return np.column_stack([np.bincount(groups, column) for column in values.T])
 
 
 def distinct_rows(X: Array) -> tuple[Array, Array]:

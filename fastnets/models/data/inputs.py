@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastnets.kernels.tables import copy_table
 from fastnets.models.data.arrays import contiguous, is_large_table, row_slices
+from fastnets.models.data.frames import BadCell, is_frame, refuse_first_bad_column, refuse_times
 from fastnets.runtime import Array
 
 _FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.
@@ -29,11 +30,15 @@ def refuse_hidden_values(values: Any, name: str) -> None:
 def as_numeric(values: ArrayLike, name: str) -> Array:
     """An array of real numbers in any layout and dtype. Its values are not read."""
     refuse_hidden_values(values, name)
+    if type(values) is not np.ndarray and is_frame(values):
+        refuse_times(values, name)
     try:
         array = np.asarray(values)
         if array.dtype == object:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
+        if is_frame(values):
+            refuse_first_bad_column(values, name)
         raise ValueError(f"{name} must be a regular array of numbers: {error}") from error
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
@@ -55,20 +60,6 @@ def as_matrix(values: ArrayLike, name: str) -> Array:
     return array
 
 
-def column_names(values: Any) -> list[str]:
-    """Those of a data frame, and none for anything else."""
-    columns: Any = getattr(values, "columns", ())
-    # Iterating over pandas' index takes a microsecond for each name.
-    names = columns.tolist() if hasattr(columns, "tolist") else columns
-    return [name for name in names if isinstance(name, str)]
-
-
-def refuse_other_columns(columns: list[str], name: str, others: list[str], other: str) -> None:
-    """Refuses the same features in another order. Different names may well mean the same."""
-    if columns != others and sorted(columns) == sorted(others):
-        raise ValueError(f"{name} has the columns {columns}, but {other} has them as {others}.")
-
-
 def refuse_non_finite(array: Array, name: str, first_row: int = 0) -> None:
     if array.dtype.kind != "f":
         return
@@ -78,9 +69,10 @@ def refuse_non_finite(array: Array, name: str, first_row: int = 0) -> None:
     for rows in row_slices(len(array), array[:1].nbytes):
         is_finite = np.isfinite(array[rows])
         if not is_finite.all():
-            place = tuple(np.argwhere(~is_finite)[0])
+            place = tuple(np.argwhere(~is_finite)[0].tolist())
             cause = "NaN" if np.isnan(array[rows][place]) else f"infinity (as {array.dtype})"
-            raise ValueError(f"{name} contains {cause} in row {first_row + rows.start + place[0]}.")
+            column = place[1] if array.ndim == 2 and (array.shape[1] > 1 or "X" in name) else None
+            raise BadCell(name, cause, first_row + rows.start + place[0], column)
 
 
 def finite(array: Array, name: str, dtype: DTypeLike, first_row: int = 0) -> Array:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.norm import map_rows
 from fastnets.models.data.inputs import as_matrix, finite_copy
+from fastnets.models.data.records import Record, require_table
 from fastnets.models.data.scaling import Scaling
 from fastnets.runtime import Array
 
@@ -28,11 +29,15 @@ def middle_of(X: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Coordinates:
+class Coordinates(Record, stored_as="coordinates"):
     """``C (x − shift) / scale`` in float64, where no C is the identity."""
 
     scaling: Scaling
     matrix: Array | None
+
+    def check(self) -> None:
+        if self.matrix is not None:
+            require_table(self.matrix, "the norm", None, len(self.scaling))
 
     def of(self, X: Array, n_jobs: int | None) -> Array:
         with np.errstate(over="ignore"):

@@ -1,7 +1,8 @@
 """Moves columns between the user's units and standard ones."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,19 +10,29 @@ from numpy.typing import DTypeLike
 from fastnets.kernels.scaling import chunk_moments
 from fastnets.kernels.tables import copy_table
 from fastnets.models.data.arrays import compute_dtype, contiguous, is_large_table, row_slices
-from fastnets.models.data.inputs import refuse_non_finite
+from fastnets.models.data.inputs import check_choice, refuse_non_finite
+from fastnets.models.data.records import FLOAT, Record, require, require_table
 from fastnets.runtime import Array
 
 _MOST_WEIGHT = 1e300  # Leaves room for weighted sums of squares.
+_SINGLE, _DOUBLE = (float(np.finfo(dtype).eps) for dtype in (np.float32, np.float64))
+_ROUNDING_ERRORS = 4  # A deviation of this many units in the last place may be rounding alone.
+_VISIBLE_BLUR = 1e-3  # As a share of a target's deviation.
 
 
 @dataclass(frozen=True)
-class Moments:
+class Moments(Record, stored_as="moments"):
     """The total weight of some rows, and their columns' means and standard deviations."""
 
     weight: float
     mean: Array
     deviation: Array
+    rounding: Array | float = _DOUBLE
+    """The machine epsilon of the arithmetic that made each column."""
+
+    def check(self) -> None:
+        Scaling(self.mean, self.deviation).check()
+        require(np.shape(self.rounding) in ((), self.mean.shape), "the moments")
 
     @classmethod
     def of(cls, X: Array, name: str, weights: Array | None, n_jobs: int | None) -> "Moments":
@@ -40,37 +51,85 @@ class Moments:
             if not (np.isfinite(means).all() and np.isfinite(deviations).all()):
                 refuse_non_finite(block, name, rows.start)
                 raise ValueError(f"{name} has values too far apart to subtract in float64.")
-            parts.append(_pool(totals, means, deviations))
+            total, mean, deviation = _pool(totals, means, deviations)
+            parts.append(cls(total, mean, deviation, _rounding_of(block, mean, deviation)))
         return cls.merge(parts)
 
     @property
     def varies(self) -> Array:
         """Which columns differ by more than rounding."""
-        return self.deviation > 4 * np.finfo(np.float64).eps * np.abs(self.mean)
+        return self.deviation > _ROUNDING_ERRORS * self.rounding * np.abs(self.mean)
 
     @staticmethod
     def merge(parts: list["Moments"]) -> "Moments":
         """The moments of all the parts' rows together."""
+        if len(parts) == 1:
+            return parts[0]
         columns = zip(*((part.weight, part.mean, part.deviation) for part in parts), strict=True)
-        return _pool(*map(np.array, columns))
+        rounding = reduce(np.maximum, (part.rounding for part in parts))
+        return Moments(*_pool(*map(np.array, columns)), rounding)
 
 
-def _pool(weights: Array, means: Array, deviations: Array) -> Moments:
+def _pool(weights: Array, means: Array, deviations: Array) -> tuple[float, Array, Array]:
     total, origin = weights.sum(), means[weights.argmax()]
     if len(weights) == 1 or total == 0:
-        return Moments(float(total), origin, deviations[0])
+        return float(total), origin, deviations[0]
     shares = (weights / total)[:, None]
     mean = origin + (shares * (means - origin)).sum(axis=0)
     spreads = np.sqrt(shares) * np.hypot(deviations, means - mean)
-    return Moments(float(total), mean, np.hypot.reduce(spreads, axis=0))
+    return float(total), mean, np.hypot.reduce(spreads, axis=0)
+
+
+def _rounding_of(X: Array, mean: Array, deviation: Array) -> Array | float:
+    """Told from the values, since a frame's float32 column may arrive in a float64 table.
+
+    Whole numbers are taken to be exact. Only the columns for which it matters are read.
+    """
+    is_single = deviation < _ROUNDING_ERRORS * _SINGLE * np.abs(mean)
+    if not is_single.any():
+        return _DOUBLE
+    values = X[:, is_single]
+    with np.errstate(over="ignore"):
+        fits = (values.astype(np.float32) == values).all(axis=0)
+    is_single[is_single] = fits & (values != np.rint(values)).any(axis=0)
+    return np.where(is_single, _SINGLE, _DOUBLE)
+
+
+def spans_more_than_rounding(X: Array, low: Array, high: Array) -> Array:
+    """``Moments.varies``, from the columns' least and greatest values."""
+    middle, deviation = low / 2 + high / 2, high / 4 - low / 4
+    return Moments(1.0, middle, deviation, _rounding_of(X, middle, deviation)).varies
+
+
+def result_dtype(X: Array, y: Array, moments: Moments | None = None) -> np.dtype[Any]:
+    """That of a regression: float32 if X asks for it, and it would not blur the targets y.
+
+    Booleans and small integers ask for nothing, so they leave the choice to y.
+    """
+    if X.dtype.kind != "f" or compute_dtype(X) == compute_dtype(X, y):
+        return compute_dtype(X, y)
+    if moments is None:
+        sample = y[:: len(y) // 1024 + 1]
+        with np.errstate(over="ignore", invalid="ignore"):
+            moments = Moments(1.0, sample.mean(axis=0), sample.std(axis=0))
+    is_blurred = _SINGLE * np.abs(moments.mean) > _VISIBLE_BLUR * moments.deviation
+    return compute_dtype(y if (is_blurred & moments.varies).any() else X)
 
 
 @dataclass(frozen=True)
-class Scaling:
+class Scaling(Record, stored_as="scaling"):
     """``standard = (raw − shift) / scale``, with both in float64."""
 
     shift: Array
     scale: Array
+
+    def __len__(self) -> int:
+        return len(self.shift)
+
+    def check(self) -> None:
+        require_table(self.shift, "a shift", None, dtypes=FLOAT)
+        require_table(self.scale, "a scale", len(self), dtypes=FLOAT, may_be_infinite=True)
+        require((self.scale >= 0).all(), "a scale")
 
     @classmethod
     def identity(cls, n_columns: int) -> Self:
@@ -103,4 +162,5 @@ class Scaling:
 
 def scales_features(standardize: bool | str, has_length: bool) -> bool:
     """What ``standardize`` means, given whether the user gave a length in their own units."""
+    check_choice(standardize, "standardize", ("auto", True, False))
     return not has_length if standardize == "auto" else bool(standardize)

@@ -4,32 +4,48 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
+from fastnets.models.data.frames import (
+    column_names,
+    is_frame,
+    refuse_first_bad_column,
+    refuse_times,
+)
 from fastnets.models.data.inputs import (
     as_matrix,
     as_numeric,
-    column_names,
     refuse_hidden_values,
     refuse_non_finite,
 )
-from fastnets.models.estimator.state import Stateful
+from fastnets.models.estimator.state import Model
 from fastnets.runtime import Array
 
 _FEW_ROWS = 100
 
 
-class Estimator(Stateful, BaseEstimator):
-    """``fit`` is ``@all_or_nothing`` and starts with ``_start_fit``; the rest with ``_check_X``.
+class _NotYet:
+    """Stands for ``_fitted`` until ``fit`` sets it."""
 
-    Both return X in its own dtype and layout, unread, so that it can be streamed.
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        raise NotFittedError(f"This {owner.__name__} is not fitted yet. Call fit first.")
+
+
+class Estimator(Model, BaseEstimator):
+    """``fit`` is ``@all_or_nothing``, starts with ``_start_fit`` and ends by setting ``_fitted``.
+
+    The other methods are ``@naming_columns``, and start with ``_check_X``. Both return X in its own
+    dtype and layout, unread, so that it can be streamed.
     """
 
     n_features_in_: int
+    _fitted: Any = _NotYet()
 
     def _remember(self, arguments: dict[str, Any]) -> None:
         """Stores the ``locals()`` of a long ``__init__`` under their own names."""
@@ -37,35 +53,40 @@ class Estimator(Stateful, BaseEstimator):
 
     def _start_fit(self, X: Any) -> Array:
         """Forgets any earlier fit, and learns the features' number and names."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+        for name in ("_fitted", "feature_names_in_"):
+            self.__dict__.pop(name, None)
         if _is_plain(X):
             self.n_features_in_ = X.shape[1]
             return X
-        return self._validate(X, reset=True)
+        return self._validate(X, "X", reset=True)
 
-    def _check_X(self, X: Any) -> Array:
-        self._check_fitted()
+    def _check_X(self, X: Any, name: str = "X") -> Array:
+        if "n_features_in_" not in vars(self):
+            self._check_fitted()
         is_unnamed = "feature_names_in_" not in vars(self)
         if is_unnamed and _is_plain(X) and X.shape[1] == self.n_features_in_:
             return X
-        return self._validate(X, reset=False)
+        return self._validate(X, name, reset=False)
 
-    def _validate(self, X: ArrayLike, reset: bool) -> Array:
-        refuse_hidden_values(X, "X")
-        values, names = _floats_of_frame(X), vars(self).get("feature_names_in_")
+    def _validate(self, X: ArrayLike, name: str, reset: bool) -> Array:
+        refuse_hidden_values(X, name)
+        values, names = _floats_of_frame(X, name), vars(self).get("feature_names_in_")
         if values is None:
-            return as_matrix(validate_data(self, X, reset=reset, ensure_all_finite=False), "X")
+            try:
+                return as_matrix(validate_data(self, X, reset=reset, ensure_all_finite=False), name)
+            except (TypeError, ValueError):
+                if is_frame(X):
+                    refuse_first_bad_column(X, name)
+                raise
         if names is None or len(names) != values.shape[1] or names.tolist() != column_names(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return values
 
     def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        _ = self._fitted
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "n_features_in_" in vars(self)
+        return "_fitted" in vars(self)
 
 
 def _is_plain(X: Any) -> bool:
@@ -73,23 +94,47 @@ def _is_plain(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiu" and X.size > 0
 
 
-def _floats_of_frame(X: Any) -> Array | None:
+def _floats_of_frame(X: Any, name: str) -> Array | None:
     """The values of a data frame, if they make a plain table of floats."""
-    if not (hasattr(X, "to_numpy") and hasattr(X, "columns")):
+    if not is_frame(X):
         return None
     # Columns of mixed types would become Python objects, so a long frame shows a row first.
-    if len(X) > _FEW_ROWS and X[:1].to_numpy().dtype.kind != "f":
-        return None
-    values = X.to_numpy()
+    values = (X.head(1) if len(X) > _FEW_ROWS else X).to_numpy()
+    # pandas is slow to list its dtypes, and unlike Polars it never makes floats of dates.
+    if values.dtype.kind != "f" or not hasattr(X, "iloc"):
+        refuse_times(X, name)
+    if values.dtype.kind == "f" and len(X) > _FEW_ROWS:
+        values = X.to_numpy()
     return values if _is_plain(values) and values.dtype.kind == "f" else None
 
 
 class Regressor(RegressorMixin, Estimator):
     """A regressor of one or many targets."""
 
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², the share of the variance of y that the predictions explain."""
+        refuse_hidden_values(y, "y")
+        refuse_hidden_values(sample_weight, "sample_weight")
+        return super().score(X, y, sample_weight)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        return tags
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """A classifier, whose y may also be rows of 0 and 1."""
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of the rows that are classified rightly."""
+        refuse_hidden_values(y, "y")
+        refuse_hidden_values(sample_weight, "sample_weight")
+        return super().score(X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
         return tags
 
 
@@ -118,7 +163,8 @@ def require_targets(y: Any, n_rows: int, name: str = "y") -> Array:
 
 def as_targets(y: Any, n_rows: int, name: str = "y") -> Array:
     """Finite regression targets, 1-D or 2-D as given, in their own dtype and layout."""
-    targets = as_numeric(require_targets(y, n_rows, name), name)
+    targets = as_numeric(y, name) if is_frame(y) else y
+    targets = as_numeric(require_targets(targets, n_rows, name), name)
     refuse_non_finite(targets, name)
     return targets
 

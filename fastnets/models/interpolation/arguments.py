@@ -19,11 +19,17 @@ from fastnets.models.data.inputs import (
 from fastnets.runtime import Array
 
 
-def as_points(points: ArrayLike, name: str) -> Array:
+def as_points(points: ArrayLike, name: str, may_be_empty: bool = False) -> Array:
     array = as_numeric(points, name)
     if array.ndim != 2:
         raise ValueError(f"`{name}` must be a 2-dimensional array. Its shape is {array.shape}.")
-    return as_matrix(array, name)
+    return array if may_be_empty else as_matrix(array, name)
+
+
+def as_kernel(kernel: Any) -> str:
+    if not isinstance(kernel, str) or kernel.lower() not in RADIAL_FUNCTIONS:
+        raise ValueError(f"`kernel` must be one of {list(RADIAL_FUNCTIONS)}, got {kernel!r}.")
+    return kernel.lower()
 
 
 def as_values(d: ArrayLike, n_sites: int) -> tuple[Array, tuple[int, ...], bool]:
@@ -78,5 +84,5 @@ def as_degree(degree: Any, kernel: str) -> int:
         message = (
             f"`degree` should not be below {least} for {kernel!r}: the system may be singular."
         )
-        warnings.warn(message, UserWarning, stacklevel=3)
+        warnings.warn(message, UserWarning, stacklevel=4)
     return degree

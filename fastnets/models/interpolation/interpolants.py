@@ -1,13 +1,18 @@
 """Interpolation from all the sites, or from the nearest, in units where all is of size 1."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 
 from fastnets.kernels.interpolation import LocalResults, Sites, interpolate_locally
 from fastnets.kernels.kernel_matrix import Expansion, pack_centers
 from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
+from fastnets.models.data.inputs import check_choice
+from fastnets.models.data.records import Record, require_table
+from fastnets.models.data.scaling import Scaling
 from fastnets.models.interpolation.polynomial_tail import PolynomialTail
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.models.solvers.kernel_system import (
@@ -17,6 +22,7 @@ from fastnets.models.solvers.kernel_system import (
     NOISE_WEIGHT,
     KernelSystem,
     Solution,
+    warn_of_misfit,
 )
 from fastnets.runtime import Array
 
@@ -25,7 +31,7 @@ MOST_FOR_ELIMINATION = 300
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(Record, stored_as="interpolation_problem"):
     """(sign · G + diag(smoothing)) w + P c = targets, with the sign that suits the kernel."""
 
     kernel: str
@@ -35,6 +41,12 @@ class Problem:
     smoothing: Array
     degree: int
     tail: PolynomialTail
+
+    def check(self) -> None:
+        check_choice(self.kernel, "kernel", RADIAL_FUNCTIONS)
+        n, _ = require_table(self.points, "the sites", None, len(self.tail.middle))
+        require_table(self.targets, "the values", n, None)
+        require_table(self.smoothing, "smoothing", n, may_be_infinite=True)
 
     @property
     def radial(self) -> RadialFunction:
@@ -140,3 +152,18 @@ class LocalInterpolant:
 def _overwrite(results: LocalResults, rows: Array, others: LocalResults, is_taken: Array) -> None:
     for mine, theirs in zip(results, others, strict=True):
         mine[rows[is_taken]] = theirs[is_taken]
+
+
+def warn_of_interpolant(misfit: float, values: Scaling, n_undetermined: int = 0) -> None:
+    advice = "Sites may be too close, or epsilon too small. Raise epsilon or smoothing."
+    warn_of_misfit(misfit, values.scale.max(), advice)
+    if n_undetermined:
+        warn_of_rank(f"The nearest sites of {n_undetermined} queries")
+
+
+def warn_of_rank(subject: str) -> None:
+    message = (
+        f"{subject} lie on a line, plane or other surface that does not determine the polynomial. "
+        "Values on it are sound; values away from it, and slopes across it, are arbitrary."
+    )
+    warnings.warn(message, LinAlgWarning, stacklevel=7)

@@ -6,17 +6,32 @@ from typing import Self
 
 import numpy as np
 
+from fastnets.models.data.records import INDEX, Record, require, require_table
 from fastnets.runtime import Array
 
 
+def monomial_powers(n_features: int, degree: int) -> Array:
+    """A row of exponents for each monomial, in SciPy's order."""
+    orders = (combinations_with_replacement(range(n_features), k) for k in range(degree + 1))
+    rows = [[*map(factors.count, range(n_features))] for order in orders for factors in order]
+    return np.array(rows, np.long).reshape(-1, n_features)
+
+
 @dataclass(frozen=True)
-class PolynomialTail:
+class PolynomialTail(Record, stored_as="polynomial_tail"):
     """Monomials in coordinates that run from −1 to 1 over the sites."""
 
     table: Array
     """Monomial m is monomial ``table[m, 0]`` times coordinate ``table[m, 1]``. The first is 1."""
     middle: Array
     radii: Array
+
+    def check(self) -> None:
+        [d] = require_table(self.middle, "the polynomial", None)
+        require_table(self.radii, "the polynomial", d)
+        n_terms, _ = require_table(self.table, "the polynomial", len(self.table), 2, dtypes=INDEX)
+        limits = np.column_stack([np.arange(n_terms).clip(1), np.full(n_terms, d)])
+        require(((self.table >= 0) & (self.table < limits)).all(), "the polynomial")
 
     @classmethod
     def around(cls, points: Array, degree: int) -> Self:

@@ -10,7 +10,7 @@ from fastnets.models.data.copies import Copies
 from fastnets.models.interpolation.interpolants import MOST_FOR_ELIMINATION, Problem
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.models.solvers.kernel_system import MISFIT_TOLERANCE
-from fastnets.models.solvers.width_search import refine_width, scan_widths
+from fastnets.models.solvers.width_search import search_width
 from fastnets.runtime import Array
 
 _ROWS_TO_SCAN, _ROWS_TO_REFINE, _ROWS_TO_SMOOTH = 400, 1000, 3000
@@ -46,11 +46,11 @@ class Tuner:
             self.typical_distance = 8 * float(np.median(distances[:, -1])) or 1.0
 
     def width(self, problem_at: Callable[[float], Problem]) -> float:
-        def error(n_rows: int) -> Callable[[float], float]:
-            return lambda sigma: self._try(problem_at(sigma), n_rows)[0]
+        def error(n_rows: int, sigma: float) -> float:
+            return self._try(problem_at(sigma), n_rows)[0]
 
-        start = scan_widths(error(_ROWS_TO_SCAN), self.typical_distance, self._sample)
-        return refine_width(error(_ROWS_TO_REFINE), start)
+        rows = _ROWS_TO_SCAN, _ROWS_TO_REFINE
+        return search_width(error, self.typical_distance, self._sample, rows)
 
     def smoothing(self, problem: Problem) -> float:
         return self._try(problem, _ROWS_TO_SMOOTH)[1]

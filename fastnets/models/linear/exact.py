@@ -7,18 +7,20 @@ conditioned. Otherwise Householder QR takes over. Refinement then restores the l
 import math
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from fastnets.kernels.gram import Gram
 from fastnets.kernels.linear import ROWS_PER_TASK, join_standard, sum_gradient
-from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, row_slices
+from fastnets.models.data.arrays import as_weights, compute_dtype, contiguous, is_native, row_slices
 from fastnets.models.data.scaling import Scaling
+from fastnets.models.solvers.least_squares import merge_roots, products_of, root_of
 from fastnets.models.training.examples import Examples, source_of
+from fastnets.models.training.progress import Progress, TrainingState
+from fastnets.models.training.reading import TrainingSet
 from fastnets.runtime import Array, run_tasks
 from fastnets.runtime.resources import blas_threads
 from fastnets.simd import padded
@@ -29,6 +31,26 @@ _ACCURATE_AS_IT_IS, _SAFE_TO_SQUARE, _REFINABLE = 10, 1e4, 1e7
 _CHEAP_TO_REFINE = 100_000
 _WORTH_BLAS_THREADS = 256
 _PART_BYTES = 2**20
+_MUFFLED = 2.0**40  # Rounding noise that is scaled down by this is below the solver's own.
+
+
+def solve_exactly(
+    rows: TrainingSet, has_intercept: bool, alpha: float, is_standardized: bool
+) -> tuple[TrainingState, Array, Array]:
+    """The solution as standard parameters, and as slopes and levels in the user's units."""
+    examples, moments, (x, y) = rows.examples, rows.state.x_units.moments, rows.state.scalings
+    is_noise = has_intercept & ~moments.varies & (moments.deviation > 0)
+    scale = np.where(is_noise, np.minimum(x.scale, 1e290) * _MUFFLED, x.scale)
+    units = np.where(is_standardized | is_noise, scale, 1.0)
+    # A narrow column's penalty would otherwise dwarf the other columns into rounding errors.
+    damped = Scaling(x.shift, np.hypot(scale, (alpha / moments.weight) ** 0.5 * units))
+    precision = np.finfo(examples.X.dtype if examples.X.dtype.kind == "f" else np.float64).eps
+    coef, intercept = LeastSquares(
+        examples, moments.weight, damped, has_intercept, alpha, units, float(precision)
+    ).solve()
+    standard = np.append(coef * x.scale[:, None] / y.scale, np.zeros_like(intercept))
+    progress = Progress.start(as_weights(standard, examples.dtype), "exact")
+    return replace(rows.state, progress=progress), coef, as_weights(intercept, np.float64)
 
 
 @dataclass(frozen=True)
@@ -36,10 +58,8 @@ class LeastSquares:
     """Minimises Σ w (y − b − x·β)² + α ‖β · units‖². The scalings centre only if b is fitted."""
 
     examples: Examples
-    n_rows: int
     total_weight: float
     x_scaling: Scaling
-    y_scaling: Scaling
     has_intercept: bool
     alpha: float
     units: Array
@@ -54,15 +74,15 @@ class LeastSquares:
             return self._solve()
 
     def _solve(self) -> tuple[Array, Array]:
-        x, y, d = self.x_scaling, self.y_scaling, len(self.units)
-        if self.alpha and self.n_rows <= d:
+        x, y, d = self.x_scaling, self.examples.y_scaling, len(self.units)
+        if self.alpha and len(self.examples) <= d:
             coef = self._solve_wide_ridge()
             return coef, y.shift - x.shift @ coef
         directions, singular, projected = self._decompose()
         coef = directions @ (projected / singular[:, None]) * y.scale / x.scale[:, None]
         intercept = y.shift - x.shift @ coef
         condition = singular.max(initial=0) / singular.min(initial=np.inf)
-        is_cheap = self.n_rows * coef.size < _CHEAP_TO_REFINE
+        is_cheap = len(self.examples) * coef.size < _CHEAP_TO_REFINE
         if (is_cheap or condition > _ACCURATE_AS_IT_IS) and 0 < condition < _REFINABLE:
             for _ in range(1 if condition < _SAFE_TO_SQUARE else 3):
                 coef, intercept = self._refine(coef, intercept, directions, singular)
@@ -78,7 +98,9 @@ class LeastSquares:
         return self.examples.reduce(partial(_over_slices, function, merge), merge)
 
     def _root(self) -> Array:
-        return self._over_blocks(partial(_root, self.x_scaling, self.y_scaling), _merge_roots)
+        return self._over_blocks(
+            partial(_root, self.x_scaling, self.examples.y_scaling), merge_roots
+        )
 
     def _solve_wide_ridge(self) -> Array:
         """Without the penalty's d × d rows, which would dwarf the data."""
@@ -86,14 +108,14 @@ class LeastSquares:
         design = root[:, :d] * (self.x_scaling.scale / self.units)
         left, singular, right = linalg.svd(design, full_matrices=False)
         shrunk = (singular / (singular**2 + self.alpha))[:, None] * (left.T @ root[:, d:])
-        return right.T @ shrunk * self.y_scaling.scale / self.units[:, None]
+        return right.T @ shrunk * self.examples.y_scaling.scale / self.units[:, None]
 
     def _decompose(self) -> tuple[Array, Array, Array]:
         """V, the singular values and Uᵀy of the standardised problem, without its null space."""
         x, d = self.x_scaling, len(self.units)
         damping = self.alpha**0.5 * self.units / x.scale
-        if self.n_rows > d:
-            gram = self._over_blocks(partial(_gram, x, self.y_scaling), np.add)
+        if len(self.examples) > d:
+            gram = self._over_blocks(partial(_gram, x, self.examples.y_scaling), np.add)
             squares, directions = linalg.eigh(gram[:d, :d] + np.diag(damping**2))
             if squares[0] > squares[-1] / _SAFE_TO_SQUARE**2:
                 singular = np.sqrt(squares)
@@ -102,7 +124,7 @@ class LeastSquares:
                 )
         root = self._root()
         if self.alpha:
-            root = _merge_roots(root, np.eye(d, root.shape[1]) * damping[:, None])
+            root = merge_roots(root, np.eye(d, root.shape[1]) * damping[:, None])
         left, singular, right = linalg.svd(root[:, :d], full_matrices=False)
         return self._drop_null(right.T, singular, left.T @ root[:, d:])
 
@@ -173,27 +195,13 @@ def _standard_parts(
 
 
 def _gram(x_scaling: Scaling, y_scaling: Scaling, *block: Any) -> Array:
-    gram = None
-    for part, weights in _standard_parts(x_scaling, y_scaling, *block):
-        gram = gram or Gram(part.shape[1], len(part))
-        gram.add(part, weights, block[-1])
-    return gram.total()  # type: ignore[union-attr]
+    return products_of(_standard_parts(x_scaling, y_scaling, *block), block[-1])
 
 
 def _root(x_scaling: Scaling, y_scaling: Scaling, *block: Any) -> Array:
-    """A matrix R, no taller than wide, with RᵀR = [X y]ᵀ W [X y]."""
     X, y, weights, _ = block
-    parts = _standard_parts(x_scaling, y_scaling, X, y, weights, 1)  # LAPACK has the threads.
-    weighted = (part * np.sqrt(weights)[:, None] for part, weights in parts)
-    return reduce(_merge_roots, weighted, np.empty((0, X.shape[1] + y.shape[1])))
-
-
-def _merge_roots(upper: Array, lower: Array) -> Array:
-    m = upper.shape[1]
-    stack = np.concatenate([upper.T, lower.T], axis=1, out=np.empty((m, len(upper) + len(lower)))).T
-    if len(stack) <= m:
-        return stack
-    return np.triu(linalg.lapack.dgeqrt(min(m, 16), stack, overwrite_a=True)[0][:m])
+    # LAPACK has the threads.
+    return root_of(_standard_parts(x_scaling, y_scaling, X, y, weights, 1))
 
 
 def _gradient_parts(

@@ -4,8 +4,24 @@ import math
 
 import numpy as np
 
-from fastnets.models.data.scaling import Scaling
+from fastnets.models.data.scaling import Scaling, spans_more_than_rounding
 from fastnets.runtime import Array
+
+_LARGEST = 1e50  # Fourth powers of lengths, and of their reciprocals, stay within float64.
+
+
+def standard_points(X: Array, scaling: Scaling) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        standard = scaling.apply(X, np.float64)
+    if not np.abs(standard).max() <= _LARGEST:
+        raise ValueError(f"X has values beyond ±{_LARGEST} after scaling, which is too far out.")
+    return standard
+
+
+def refuse_tiny(points: Array) -> Array:
+    if 0 < np.abs(points).max() < 1 / _LARGEST:
+        raise ValueError(f"X is smaller than {1 / _LARGEST} in size. Use standardize=True.")
+    return points
 
 
 def binary_scaling(values: Array) -> Scaling:
@@ -23,9 +39,9 @@ def trimmed_scaling(X: Array) -> Scaling:
     ranked, cut = np.sort(np.ascontiguousarray(X.T)), math.ceil(0.1 * len(X))
     rough = binary_scaling(ranked[:, [0, -1]].T)
     scales = np.full(X.shape[1], np.inf)
-    for j, column in enumerate(ranked):
-        for values in (column[cut:-cut], column):
-            if len(values) > 1 and values[-1] / 2 - values[0] / 2 > 4e-16 * abs(values[0]):
-                scales[j] = np.std((values - rough.shift[j]) / rough.scale[j], ddof=1)
-                break
+    for part in (ranked, ranked[:, cut:-cut]):
+        if part.shape[1] > 1:
+            varies = spans_more_than_rounding(part.T, part[:, 0], part[:, -1])
+            standard = (part[varies] - rough.shift[varies, None]) / rough.scale[varies, None]
+            scales[varies] = np.std(standard, axis=1, ddof=1)
     return Scaling(rough.shift, scales * rough.scale)

@@ -6,6 +6,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastnets.kernels.local.regression import Fits, fit_cost
+from fastnets.models.local.fitted import Effort, Observations
 from fastnets.models.local.smoother import LocalSettings, Smoother
 from fastnets.runtime import Array
 
@@ -36,16 +37,16 @@ class Replicates:
 
 
 def choose(
-    smoothers: list[Smoother],
-    replicates: list[Replicates],
+    rows: Observations,
     settings: LocalSettings,
     choose_size: bool,
     choose_ridge: bool,
-    n_jobs: int | None,
-    verbose: bool,
+    effort: Effort,
 ) -> LocalSettings:
     """The settings with the least error at a sample of the sites, summed over the smoothers."""
-    geometry = smoothers[0].geometry
+    (n_jobs, verbose), smoothers = effort, rows.smoothers(effort.n_jobs)
+    geometry, layers = smoothers[0].geometry, zip(smoothers, rows.layers(), strict=True)
+    replicates = [Replicates(smoother, rows.sites.of_row, *layer) for smoother, layer in layers]
     n_sites = len(geometry.points)
     n_features = max(sum(np.ptp(column) > 0 for column in geometry.points.T), 1)
     if choose_ridge:  # Farther out, the weights are so small that any ridge would flatten the fit.
@@ -77,8 +78,8 @@ def choose(
             typical = np.median(spreads[spreads > 0]) if spreads.any() else 1.0
             ridges = _RIDGES * typical / n_features
         errors = sum(
-            _errors(fit(smoother, trial, ridges), smoother, rows, sample, settings.peak)
-            for smoother, rows in zip(smoothers, replicates, strict=True)
+            _errors(fit(smoother, trial, ridges), smoother, own, sample, settings.peak)
+            for smoother, own in zip(smoothers, replicates, strict=True)
         )
         lowest = np.sum(errors, axis=0).min()
         if lowest * _AS_GOOD < least:

@@ -9,22 +9,23 @@ from typing import Self
 
 import numpy as np
 
+from fastnets.models.data.copies import totals_by
+from fastnets.models.data.records import INDEX, Record, require, require_table
 from fastnets.runtime import Array
 
 
 @dataclass(frozen=True)
-class Sites:
+class Sites(Record, stored_as="local_sites"):
     points: Array
     counts: Array  # How many neighbours each site counts as.
     of_row: Array
 
-    def totals(self, values: Array) -> Array:
-        """Sums the rows' values, of one or more columns, over each site."""
-        if len(self.points) == len(self.of_row):
-            return values
-        if values.ndim == 1:
-            return np.bincount(self.of_row, values)
-        return np.column_stack([self.totals(column) for column in values.T])
+    def check(self) -> None:
+        n_sites, _ = require_table(self.points, "the sites", None, None)
+        [n] = require_table(self.of_row, "the sites", None, dtypes=INDEX)
+        require(0 <= self.of_row.min() <= self.of_row.max() < n_sites, "the sites")
+        require_table(self.counts, "the sites", n_sites)
+        require(self.counts.min() >= 1 and self.counts.sum() <= n, "the sites")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class SiteTargets:
         """Merges rows. Their variances may be in any unit."""
         if len(sites.points) == len(y):
             return cls(y, weights, variances)
-        totals = sites.totals(weights)
+        totals = totals_by(sites.of_row, weights)
         shares = weights / np.where(totals > 0, totals, 1)[sites.of_row]
-        return cls(sites.totals(shares[:, None] * y), totals, sites.totals(shares**2 * variances))
+        means = totals_by(sites.of_row, shares[:, None] * y)
+        return cls(means, totals, totals_by(sites.of_row, shares**2 * variances))

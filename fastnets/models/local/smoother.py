@@ -10,6 +10,8 @@ import numpy as np
 from fastnets.kernels.distances import pack_panels
 from fastnets.kernels.local.neighborhoods import INVERSE_DISTANCE_PEAK, KERNELS, Candidates, Scan
 from fastnets.kernels.local.regression import Fits, Rule, fit_locally
+from fastnets.models.data.inputs import check_choice, check_integer, check_real
+from fastnets.models.data.records import Record
 from fastnets.models.local.sites import Sites, SiteTargets
 from fastnets.models.neighbors.costs import Costs
 from fastnets.models.neighbors.search import SearchIndex
@@ -27,7 +29,7 @@ Report = Callable[[int], object]
 
 
 @dataclass(frozen=True)
-class LocalSettings:
+class LocalSettings(Record, stored_as="local_settings"):
     """All that defines the local fits, in standard units."""
 
     kernel: str
@@ -39,6 +41,13 @@ class LocalSettings:
     ridge: float
     gaussian_gap: float = 6.0  # In bandwidths.
     shuns_scan: bool = False  # After a search, compiling a scan costs more than it would save.
+
+    def check(self) -> None:
+        check_choice(self.degree, "degree", (0, 1, 2))
+        if self.n_neighbors is not None:
+            check_integer(self.n_neighbors, "n_neighbors")
+        if self.n_neighbors is None or self.bandwidth is not None:
+            check_real(self.bandwidth, "bandwidth", "(0, inf]")
 
     @property
     def peak(self) -> float:

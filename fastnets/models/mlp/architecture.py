@@ -8,8 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnets.kernels.mlp.layout import POISSON, SQUARED
-from fastnets.models.data.inputs import check_integer
+from fastnets.kernels.mlp.activations import ACTIVATIONS
+from fastnets.kernels.mlp.losses import LOSSES
+from fastnets.models.data.inputs import check_choice, check_integer
+from fastnets.models.data.records import Record, require
 from fastnets.runtime import Array
 
 Weights = tuple[list[Array], list[Array]]
@@ -29,11 +31,17 @@ def image_dimensions(image_shape: Any, n_features: int) -> tuple[int, int, int]:
 
 
 @dataclass(frozen=True)
-class Filters:
+class Filters(Record, stored_as="mlp_filters"):
     image: tuple[int, int, int]
     count: int
     kernel: tuple[int, int]
     pool: tuple[int, int]
+
+    def check(self) -> None:
+        require([*map(len, (self.image, self.kernel, self.pool))] == [3, 2, 2], "the filters")
+        for size in (*self.image, self.count, *self.kernel, *self.pool):
+            check_integer(size, "A filter's size")
+        require(min(self.grid) > 0, "the filters")
 
     @classmethod
     def parse(cls, convolution: Any, n_features: int) -> Self:
@@ -74,18 +82,37 @@ class Filters:
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Architecture(Record, stored_as="mlp_architecture"):
     n_inputs: int
     hidden: tuple[int, ...]
     n_outputs: int
     activations: tuple[str, ...]
     """One for each layer, from the filters to the outputs."""
-    loss: int = SQUARED
+    loss: str = "squared_error"
     skips: bool = False
     """Whether the inputs follow the last hidden units into the output layer."""
     filters: Filters | None = None
     n_hints: int = 0
     """How many of the outputs, at their end, only serve training."""
+
+    def check(self) -> None:
+        n_targets = self.n_outputs - check_integer(self.n_hints, "hints", 0)
+        for size in (self.n_inputs, *self.hidden, n_targets):
+            check_integer(size, "A layer's size")
+        require(not self.filters or math.prod(self.filters.image) == self.n_inputs, "the filters")
+        check_choice(self.loss, "The loss", LOSSES)
+        check_choice(self.skips, "skip_connections", (False, len(self.shapes) > 1))
+        require(len(self.activations) == len(self.shapes), "the activations")
+        require(set(self.activations) <= set(ACTIVATIONS), "the activations")
+
+    @property
+    def has_free_outputs(self) -> bool:
+        """Whether they take any value, so that the targets may be shifted."""
+        return self.activations[-1] == "identity" and self.loss != "poisson"
+
+    @property
+    def n_parameters(self) -> int:
+        return sum((n_in + 1) * n_out for n_in, n_out in self.shapes)
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -97,7 +124,7 @@ class Architecture:
     def outline(self) -> str:
         """What must stay the same for the parameters to keep their meaning."""
         names = self.activations
-        names = (*names[:-1], "exp") if self.loss == POISSON else names
+        names = (*names[:-1], "exp") if self.loss == "poisson" else names
         return f"layers {self.shapes} with activations {names}"
 
     def split(self, parameters: Array) -> Weights:

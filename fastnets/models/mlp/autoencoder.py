@@ -6,15 +6,15 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
-from fastnets.kernels.mlp.layout import SQUARED
+from fastnets.models.data.frames import naming_columns
 from fastnets.models.data.inputs import as_matrix, check_integer
-from fastnets.models.data.scaling import Scaling
 from fastnets.models.estimator.base import Transformer
+from fastnets.models.estimator.outputs import OwnInputs
 from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.mlp.base import Multilayer
-from fastnets.models.training.examples import Targets
-from fastnets.models.training.iterative import Callback
+from fastnets.models.training.reading import Reading, TrainingData
 from fastnets.models.training.schedule import Schedule
+from fastnets.models.training.trainable import Call, Callback
 from fastnets.runtime import Array
 
 
@@ -78,49 +78,39 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, Transformer, Multilayer):
         callback: Callback | None = None,
     ) -> Self:
         """Learn to rebuild X. ``y`` is ignored; the rest are as in ``MLPRegressor.fit``."""
-        examples = self._read(X, None, sample_weight, partial=False)
-        return self._fit(examples, self._read_validation(examples, X_val, X_val), callback)
+        return self._fit(Call(X, None, sample_weight, X_val, X_val, callback))
 
     @all_or_nothing
     def partial_fit(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Train for one pass over these rows."""
-        return self._fit(self._read(X, None, sample_weight, partial=True), partial=True)
+        return self._fit(Call(X, None, sample_weight, is_partial=True))
 
+    @naming_columns
     def transform(self, X: ArrayLike) -> Array:
         """The codes of the rows."""
-        X = self._check_X(X)
-        return self._encoder_.predict(X, self.n_jobs)
+        return self._fitted.halves[0].predict(self._check_X(X), self.n_jobs)
 
+    @naming_columns
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The rows that codes stand for, in the user's units."""
-        self._check_fitted()
         X = as_matrix(X, "X")
         if X.shape[1] != self._n_features_out:
             raise ValueError(f"X has {X.shape[1]} columns, but codes have {self._n_features_out}.")
-        return self._decoder_.predict(X, self.n_jobs)
-
-    def _publish(self, parameters: Array) -> None:
-        super()._publish(parameters)
-        n_layers = len(self._architecture_.activations)
-        self._encoder_ = self._network_.layers(0, n_layers // 2)
-        self._decoder_ = self._network_.layers(n_layers // 2, n_layers)
+        return self._fitted.halves[1].predict(X, self.n_jobs)
 
     @property
     def _n_features_out(self) -> int:
-        return self._encoder_.architecture.n_outputs
+        return self._fitted.halves[0].architecture.n_outputs
 
     def _hidden_layers(self) -> tuple[tuple[int, ...], tuple[str, ...]]:
         sizes, names = super()._hidden_layers()
         code = check_integer(self.n_components, "n_components")
         return (*sizes, code, *sizes[::-1]), (*names, "identity", *names[::-1])
 
-    def _output_layer(self) -> tuple[int, str]:
-        return SQUARED, "identity"
+    def _reading(self, data: TrainingData, known: Any, call: Call) -> Reading:
+        return Reading(OwnInputs((self.n_features_in_,)), self._x_scaling, self._plain_scaling)
 
-    def _targets_for(self, X: Array, y: Any, name: str) -> Targets:
-        return Targets(X)
-
-    def _output_scaling(self) -> Scaling:
-        return self._y_units_.exact_on_constants() if self.standardize else self._y_units_.scaling
+    def _output_layer(self, outputs: Any) -> tuple[str, str]:
+        return "squared_error", "identity"

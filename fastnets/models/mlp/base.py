@@ -1,29 +1,34 @@
 """What the multilayer estimators share."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import median_abs_deviation
+from sklearn.base import is_classifier
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import Objective
 from fastnets.models.data.inputs import check_choice, check_integer, check_real
 from fastnets.models.data.scaling import Moments, Scaling
 from fastnets.models.estimator.base import as_targets
-from fastnets.models.estimator.state import all_or_nothing
-from fastnets.models.mlp.architecture import Architecture, Filters, flatten
-from fastnets.models.mlp.initialization import RULES, check_given, draw_parameters
-from fastnets.models.mlp.learner import learner_for
-from fastnets.models.mlp.network import Network, to_standard
+from fastnets.models.estimator.outputs import Outputs
+from fastnets.models.estimator.state import all_or_nothing, learned
+from fastnets.models.mlp.architecture import Architecture, Filters
+from fastnets.models.mlp.family import MultilayerFamily
+from fastnets.models.mlp.fitted import MultilayerFit
 from fastnets.models.training.examples import Augment, Examples, Targets
-from fastnets.models.training.iterative import Callback, Iterative
-from fastnets.models.training.trainer import Learner
-from fastnets.runtime import Array
+from fastnets.models.training.reading import Reading, TrainingData
+from fastnets.models.training.schedule import Settings
+from fastnets.models.training.trainable import Call, Callback, Trainable
+
+_ROWS_FOR_A_MEDIAN = 16
 
 
-class Multilayer(Iterative):
-    """A network on the training loop. Subclasses describe its outputs."""
+class Multilayer(Trainable):
+    """Turns parameters into an architecture, and trains it. Subclasses describe its outputs."""
 
     hidden_layer_sizes: Any
     activation: Any
@@ -35,41 +40,21 @@ class Multilayer(Iterative):
     skip_connections: bool = False
     convolution: Any = None
 
-    _PENALTY_IS_PER_BATCH = True
+    _fitted: MultilayerFit
 
-    _architecture_: Architecture
-    _network_: Network
+    coefs_ = learned()
+    intercepts_ = learned()
+    loss_ = learned()
+    n_iter_ = learned()
+    n_layers_ = learned()
+    n_outputs_ = learned("outputs.n_outputs")
 
-    @property
-    def coefs_(self) -> list[Array]:
-        """Each layer's weights, of shape (inputs, outputs), in the user's units. Read-only."""
-        self._check_fitted()
-        return self._network_.raw_weights[0]
+    def _reading(self, data: TrainingData, known: Any, call: Call) -> Reading:
+        """``known`` is the outputs of the fit from which training goes on, or None."""
+        raise NotImplementedError
 
-    @property
-    def intercepts_(self) -> list[Array]:
-        """Each layer's biases, in the user's units. Read-only."""
-        self._check_fitted()
-        return self._network_.raw_weights[1]
-
-    @property
-    def loss_(self) -> float:
-        """The last entry of ``loss_curve_``, or NaN if no epoch has finished."""
-        self._check_fitted()
-        return self.loss_curve_[-1] if self.loss_curve_ else np.nan
-
-    @property
-    def n_layers_(self) -> int:
-        """The number of layers of units, the inputs included."""
-        return len(self.coefs_) + 1
-
-    @property
-    def n_outputs_(self) -> int:
-        """The number of output units."""
-        return len(self.intercepts_[-1])
-
-    def _output_layer(self) -> tuple[int, str]:
-        """The kind of loss, and the activation."""
+    def _output_layer(self, outputs: Any) -> tuple[str, str]:
+        """The names of the loss and of the activation."""
         raise NotImplementedError
 
     def _hidden_layers(self) -> tuple[tuple[int, ...], tuple[str, ...]]:
@@ -86,7 +71,7 @@ class Multilayer(Iterative):
             raise ValueError(f"activation has {len(names)} names for {n_layers} hidden layers.")
         return sizes, tuple(map(str, names))
 
-    def _objective(self) -> Objective:
+    def _objective(self, robust_spread: float) -> Objective:
         objective = Objective(
             dropout=check_real(self.dropout, "dropout", "[0, 1)"),
             weight_noise=check_real(self.weight_noise, "weight_noise"),
@@ -96,15 +81,35 @@ class Multilayer(Iterative):
             raise ValueError("smoothness cannot be combined with dropout.")
         return objective
 
-    def _fit(
-        self,
-        examples: Examples,
-        validation: Examples | None = None,
-        callback: Callback | None = None,
-        partial: bool = False,
-        hints: ArrayLike | None = None,
-        augment: Augment | None = None,
-    ) -> Self:
+    def _fit(self, call: Call, hints: ArrayLike | None = None, augment: Any = None) -> Self:
+        data, before = self._open(call)
+        reading = self._reading(data, before and before.outputs, call)
+        rows, outputs = self._read(call, data, reading, before), reading.outputs
+        examples, spread = rows.examples, before.robust_spread if before else 1.0
+        if self._output_layer(outputs)[0] == "huber" and len(examples) >= _ROWS_FOR_A_MEDIAN:
+            spread = robust_spread(examples)
+        examples = replace(examples, augment=augment, input_noise=self._check_noises(augment))
+        if hints is not None:
+            examples = self._with_hints(examples, hints)
+        a = self._architecture(outputs, examples.y.table.shape[1] - outputs.n_outputs)
+        if before and before.architecture.outline() != a.outline():
+            raise ValueError(
+                f"Training cannot go on: the network had {before.architecture.outline()}, and now "
+                f"has {a.outline()}. Keep its layers, outputs and hints, or fit a clone."
+            )
+        is_still = ~rows.state.x_units.moments.varies & bool(self.standardize)
+        family = MultilayerFamily(a, self._objective(spread), self.init, is_still)
+        settings = Settings.of(vars(self), is_one_pass=call.is_partial, penalty_is_per_batch=True)
+        is_centred = bool(self.standardize) and not is_classifier(self) and a.has_free_outputs
+        fit_of = partial(
+            MultilayerFit, a, outputs, keeps_constants=is_centred, robust_spread=spread
+        )
+        return self._train(
+            family, replace(rows, examples=examples), settings, fit_of, call.callback
+        )
+
+    def _check_noises(self, augment: Any) -> float:
+        """Returns ``input_noise``."""
         check_choice(self.solver, "solver", ("adam", "sgd", "lbfgs"))
         if augment is not None and not callable(augment):
             raise TypeError(f"augment must be a function of (X, rng), got {augment!r}.")
@@ -117,30 +122,18 @@ class Multilayer(Iterative):
                 )
         if self.solver == "lbfgs" and (callable(self.alpha) or np.ndim(self.alpha)):
             raise ValueError("A schedule of alpha changes the loss, which lbfgs cannot follow.")
-        n_targets = examples.y.table.shape[1]
-        examples = replace(examples, augment=augment, input_noise=input_noise)
-        if hints is not None:
-            examples = self._with_hints(examples, hints)
-        architecture = self._describe(n_targets, examples.y.table.shape[1] - n_targets)
-        before = vars(self).get("_architecture_", architecture)
-        if before.outline() != architecture.outline():
-            raise ValueError(
-                f"Training cannot go on: the network had {before.outline()}, and now has "
-                f"{architecture.outline()}. Keep its layers, outputs and hints, or fit a clone."
-            )
-        self._architecture_ = architecture
-        return self._train(examples, validation, callback, partial)
+        return input_noise
 
-    def _describe(self, n_targets: int, n_hints: int) -> Architecture:
+    def _architecture(self, outputs: Outputs, n_hints: int) -> Architecture:
         check_choice(self.skip_connections, "skip_connections", (True, False))
         sizes, activations = self._hidden_layers()
-        loss, output_activation = self._output_layer()
+        loss, output_activation = self._output_layer(outputs)
         if n_hints and output_activation != "identity":
             raise ValueError("hints need output_activation='identity'.")
         filters = self._filters()
         skips = bool(self.skip_connections and activations)
         names = (*activations, output_activation)
-        n_outputs = n_targets + n_hints
+        n_outputs = outputs.n_outputs + n_hints
         return Architecture(
             self.n_features_in_, sizes, n_outputs, names, loss, skips, filters, n_hints
         )
@@ -156,9 +149,10 @@ class Multilayer(Iterative):
         n = len(examples)
         hints = as_targets(hints, n, "hints").reshape(n, -1)
         own = self._plain_scaling(Moments.of(hints, "hints", examples.weights, self.n_jobs))
-        parts = zip(vars(examples.y_scaling).values(), vars(own).values(), strict=True)
+        y = examples.y_scaling
+        scaling = Scaling(np.append(y.shift, own.shift), np.append(y.scale, own.scale))
         table = np.hstack([examples.y.take(slice(None)), hints], dtype=np.float64)
-        return replace(examples, y=Targets(table), y_scaling=Scaling(*map(np.concatenate, parts)))
+        return replace(examples, y=Targets(table), y_scaling=scaling)
 
     def _x_scaling(self, moments: Moments) -> Scaling:
         if filters := self._filters():  # Shared weights need all of a channel in the same units.
@@ -170,45 +164,19 @@ class Multilayer(Iterative):
                 np.resize(v, len(moments.mean)) for v in (pooled.mean, pooled.deviation)
             )
             moments = Moments(moments.weight, mean, deviation)
-        return super()._x_scaling(moments)
+        return self._plain_scaling(moments)
 
-    def _initial_parameters(self, examples: Examples) -> Array:
-        a = self._architecture_
-        if not isinstance(self.init, str):
-            return to_standard(a, check_given(self.init, a), examples.x_scaling, examples.y_scaling)
-        check_choice(self.init, "init", RULES)
-        parameters = draw_parameters(self.init, a, examples, np.random.default_rng(self._seed_))
-        coefs, intercepts = a.split(parameters)
-        # Nothing would ever correct the weights of an input that does not vary.
-        is_still = ~self._x_units_.moments.varies & bool(self.standardize)
-        if not (a.filters or is_still.all()):
-            coefs[0][is_still] = 0
-        if a.skips:
-            coefs[-1][-a.n_inputs :] = 0
-        return flatten(coefs, intercepts)
+    def _plain_scaling(self, moments: Moments) -> Scaling:
+        if not self.standardize:
+            return Scaling.identity(len(moments.mean))
+        return Scaling.standard(moments)
 
-    def _learner(self, examples: Examples, batch_size: int) -> Learner:
-        return learner_for(
-            self._architecture_, examples.dtype, self._objective(), batch_size, self.solver
-        )
 
-    def _default_rate(self, examples: Examples, batch_size: int) -> float:
-        """Lower for wide layers, whose steps add up, and for small batches, which are noisy."""
-        fan_in = max(64, *(n_in for n_in, _ in self._architecture_.shapes))
-        if self.solver == "adam":
-            return max(0.6 / fan_in, 0.04 / fan_in**0.5) * min(batch_size / 64, 1) ** 0.5
-        return (1 - self.momentum) * min(1.2 * batch_size**0.75, 25) / fan_in
-
-    def _publish(self, parameters: Array) -> None:
-        scalings = self._x_units_.scaling, self._output_scaling()
-        self._network_ = Network(self._architecture_, parameters, *scalings).without_hints()
-
-    def _restated(self, parameters: Array, y_before: Scaling) -> Array:
-        scalings = self._x_units_.scaling, self._y_units_.scaling
-        return self._network_.restated(self._architecture_, parameters, *scalings)
-
-    def _output_scaling(self) -> Scaling:
-        return self._y_units_.scaling
+def robust_spread(examples: Examples) -> float:
+    """Of the standard targets. The outliers that Huber's loss is for inflate their deviation."""
+    sample = examples.sample()
+    y = sample.y[sample.weights > 0] if sample.weights.any() else sample.y
+    return float(median_abs_deviation(y, scale="normal").max()) or 1.0
 
 
 class SupervisedMultilayer(Multilayer):
@@ -241,6 +209,4 @@ class SupervisedMultilayer(Multilayer):
         augment : callable, optional
             ``augment(X, rng)`` returns fresh versions of some rows of X, which keep their targets.
         """
-        examples = self._read(X, y, sample_weight, partial=False)
-        validation = self._read_validation(examples, X_val, y_val)
-        return self._fit(examples, validation, callback, False, hints, augment)
+        return self._fit(Call(X, y, sample_weight, X_val, y_val, callback), hints, augment)

@@ -1,25 +1,29 @@
 """A multilayer network for classes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
-from fastnets.kernels.mlp.layout import LOGISTIC, SOFTMAX, SQUARED
-from fastnets.models.data.arrays import row_slices
-from fastnets.models.data.inputs import as_sample_weight, check_choice
+from fastnets.models.data.frames import naming_columns
+from fastnets.models.data.inputs import check_choice
 from fastnets.models.data.scaling import Moments, Scaling
-from fastnets.models.estimator.labels import NetworkClassifier
-from fastnets.models.estimator.state import all_or_nothing
+from fastnets.models.estimator.base import Classifier
+from fastnets.models.estimator.outputs import Classes
+from fastnets.models.estimator.state import all_or_nothing, learned
 from fastnets.models.mlp.base import SupervisedMultilayer
-from fastnets.models.training.examples import Augment, Targets
+from fastnets.models.training.examples import Augment
+from fastnets.models.training.reading import Reading, TrainingData
 from fastnets.models.training.schedule import Schedule
+from fastnets.models.training.trainable import Call
 from fastnets.runtime import Array
 
 
-class MLPClassifier(NetworkClassifier, SupervisedMultilayer):
+class MLPClassifier(Classifier, SupervisedMultilayer):
     """A multilayer network for classes, trained by backpropagation.
 
     y may hold one label of any type for each row, rows of 0 and 1 (multilabel), or rows of
@@ -42,6 +46,8 @@ class MLPClassifier(NetworkClassifier, SupervisedMultilayer):
     loss: str
     output_activation: str
     class_weight: Any
+
+    classes_ = learned("outputs.names")
 
     def __init__(
         self,
@@ -98,79 +104,51 @@ class MLPClassifier(NetworkClassifier, SupervisedMultilayer):
         """Train for one pass over these rows. The first call needs ``classes`` if y lacks some."""
         if self.class_weight == "balanced":
             raise ValueError("partial_fit cannot balance classes; give class_weight as a dict.")
-        with self._announcing(classes):
-            examples = self._read(X, y, sample_weight, partial=True)
-        return self._fit(examples, partial=True, hints=hints, augment=augment)
+        call = Call(X, y, sample_weight, classes=classes, is_partial=True)
+        return self._fit(call, hints, augment)
 
+    @naming_columns
     def predict(self, X: ArrayLike) -> Array:
         """The most likely class of each row, or its row of 0 and 1 for multilabel targets."""
-        X = self._check_X(X)
-        blocks = row_slices(len(X), 8 * len(self.classes_))
-        parts = [self._decide(self._network_.predict(X[rows], self.n_jobs)) for rows in blocks]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        outputs_of = partial(self._fitted.network.predict, n_jobs=self.n_jobs)
+        return cast(Classes, self._fitted.outputs).decide(outputs_of, self._check_X(X))
 
+    @naming_columns
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each class. Squared-error outputs are clipped at 0 and normalised."""
-        X = self._check_X(X)
-        outputs = self._network_.predict(X, self.n_jobs)
-        if self._architecture_.loss == SQUARED:
-            return self._classes_.probabilities(outputs)
-        return np.hstack([1 - outputs, outputs]) if self._has_one_output() else outputs
+        return self._fitted.probabilities(self._check_X(X), self.n_jobs)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of ``predict_proba``."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    @naming_columns
     def gradient(self, X: ArrayLike) -> Array:
         """The derivatives of ``predict_proba(X)``, with a last axis for the features."""
-        X = self._check_X(X)
-        slopes = self._network_.gradient(X, self.n_jobs)
-        outputs = self._network_.predict(X, self.n_jobs)[:, :, None]
-        if self._architecture_.loss == SOFTMAX:
-            return outputs * (slopes - (outputs * slopes).sum(axis=1, keepdims=True))
-        if self._architecture_.loss == LOGISTIC:
-            slopes *= outputs * (1 - outputs)
-            return np.hstack([-slopes, slopes]) if self._has_one_output() else slopes
-        return self._classes_.probability_slopes(outputs[:, :, 0], slopes)
+        return self._fitted.gradient(self._check_X(X), self.n_jobs)
 
-    def _decide(self, outputs: Array) -> Array:
-        if self._has_one_output():
-            return self.classes_.take(outputs[:, 0] > 0.5)
-        return self._classes_.decide(outputs)
+    def _reading(self, data: TrainingData, known: Any, call: Call) -> Reading:
+        classes = known.confirmed(call.classes) if known else data.classes(call.classes)
+        loss, activation = self._output_layer(classes)
+        classes = replace(classes, has_one_output=loss == "logistic" and classes.form == "labels")
+        return Reading(classes, self._x_scaling, partial(_y_scaling, activation), self.class_weight)
 
-    def _has_one_output(self) -> bool:
-        return self._architecture_.loss == LOGISTIC and self._classes_.form == "labels"
-
-    def _output_layer(self) -> tuple[int, str]:
+    def _output_layer(self, outputs: Classes) -> tuple[str, str]:
         check_choice(self.loss, "loss", ("log_loss", "squared_error"))
         check_choice(self.output_activation, "output_activation", ("auto", *ACTIVATIONS))
         is_automatic = self.output_activation == "auto"
         if self.loss == "squared_error":
-            return SQUARED, "lecun_tanh" if is_automatic else self.output_activation
+            return self.loss, "lecun_tanh" if is_automatic else self.output_activation
         if not is_automatic:
             raise ValueError("loss='log_loss' has its own outputs, and takes no output_activation.")
-        form, n_classes = self._classes_.form, len(self.classes_)
+        form, n_classes = outputs.form, len(outputs.names)
         is_logistic = form == "multilabel" or (form == "labels" and n_classes == 2)
-        return LOGISTIC if is_logistic else SOFTMAX, "identity"
+        return "logistic" if is_logistic else "softmax", "identity"
 
-    def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
-        targets = super()._targets(y, n_rows, name)
-        is_binary = targets.labels is not None and self._output_layer()[0] == LOGISTIC
-        return Targets(targets.table[:, 1:].copy(), targets.labels) if is_binary else targets
 
-    def _weights(self, sample_weight: ArrayLike | None, targets: Targets, n: int) -> Array | None:
-        weights = as_sample_weight(sample_weight, n)
-        if self.class_weight is None:
-            return weights
-        if targets.labels is None:
-            raise ValueError("class_weight needs one label for each row; use sample_weight.")
-        return as_sample_weight(
-            self._classes_.weights(self.class_weight, targets.labels, weights), n
-        )
-
-    def _y_scaling(self, moments: Moments) -> Scaling:
-        """Turns 0 and 1 into ±1 for antisymmetric outputs."""
-        if self._output_layer()[1] in ("tanh", "lecun_tanh"):
-            return Scaling(*np.full((2, len(moments.mean)), 0.5))
-        return Scaling.identity(len(moments.mean))
+def _y_scaling(activation: str, moments: Moments) -> Scaling:
+    """Turns 0 and 1 into ±1 for antisymmetric outputs."""
+    if activation in ("tanh", "lecun_tanh"):
+        return Scaling(*np.full((2, len(moments.mean)), 0.5))
+    return Scaling.identity(len(moments.mean))

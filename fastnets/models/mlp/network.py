@@ -6,26 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnets.kernels.mlp.layout import POISSON
 from fastnets.kernels.mlp.packed import PackedNetwork
 from fastnets.kernels.mlp.predict import Units
 from fastnets.models.data.arrays import compute_dtype, contiguous, is_native, row_slices
+from fastnets.models.data.blocks import overflow
 from fastnets.models.data.inputs import refuse_non_finite
+from fastnets.models.data.records import Record
 from fastnets.models.data.scaling import Scaling
-from fastnets.models.estimator.state import Stateful
 from fastnets.models.mlp.architecture import Architecture, Weights, flatten
 from fastnets.runtime import Array
 
 
 @dataclass(frozen=True)
-class Network(Stateful):
+class Network(Record):
     architecture: Architecture
     parameters: Array
     x_scaling: Scaling
     y_scaling: Scaling
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
 
     def predict(self, X: Array, n_jobs: int | None) -> Array:
         return self._apply(False, X, (self.architecture.n_outputs,), n_jobs)
@@ -72,7 +69,7 @@ class Network(Stateful):
 
     @cached_property
     def raw_weights(self) -> Weights:
-        """Read-only weights for inputs and outputs in the user's units."""
+        """The weights for inputs and outputs in the user's units."""
         a, dtype = self.architecture, self.parameters.dtype
         coefs, intercepts = a.split(self.parameters.astype(np.float64))
         for layer, rows, shift, scale in _input_rows(a, self.x_scaling):
@@ -82,7 +79,6 @@ class Network(Stateful):
         coefs[-1], intercepts[-1] = coefs[-1] * factor, intercepts[-1] * factor + offset
         flat = flatten(coefs, intercepts)
         flat = flat.astype(dtype) if abs(flat).max() < np.finfo(dtype).max else flat
-        flat.flags.writeable = False
         return a.split(flat)
 
     @cached_property
@@ -112,10 +108,7 @@ class Network(Stateful):
             )
         if not is_finite:
             refuse_non_finite(X, "X")
-            raise ValueError(
-                f"The result overflows {out.dtype}: X lies too far from the training data, or the "
-                "targets are too large."
-            )
+            raise overflow(out.dtype)
         return out
 
 
@@ -140,6 +133,6 @@ def _input_rows(a: Architecture, scaling: Scaling) -> list[tuple[int, slice, Arr
 
 def _output_map(a: Architecture, scaling: Scaling) -> tuple[Array, Array]:
     """The factor and offset that put the output layer's net inputs into the user's units."""
-    if a.loss == POISSON:
+    if a.loss == "poisson":
         return np.ones(a.n_outputs), np.log(scaling.scale)
     return scaling.scale, scaling.shift

@@ -1,25 +1,27 @@
 """A multilayer network for real-valued targets."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import median_abs_deviation
 
 from fastnets.kernels.mlp.activations import ACTIVATIONS
-from fastnets.kernels.mlp.layout import ABSOLUTE, HUBER, POISSON, SQUARED, Objective
+from fastnets.kernels.mlp.layout import Objective
+from fastnets.kernels.mlp.losses import LOSSES
+from fastnets.models.data.frames import naming_columns
 from fastnets.models.data.inputs import check_choice, check_real
 from fastnets.models.data.scaling import Moments, Scaling
 from fastnets.models.estimator.base import Regressor
 from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.mlp.base import SupervisedMultilayer
-from fastnets.models.training.examples import Augment, Examples, Targets
+from fastnets.models.training.examples import Augment
+from fastnets.models.training.reading import Reading, TrainingData
 from fastnets.models.training.schedule import Schedule
+from fastnets.models.training.trainable import Call
 from fastnets.runtime import Array
 
-_LOSSES = {"squared_error": SQUARED, "absolute_error": ABSOLUTE, "huber": HUBER, "poisson": POISSON}
-_ROWS_FOR_A_MEDIAN = 16
+_LOSSES = sorted(LOSSES.keys() - {"logistic", "softmax"})
 
 
 class MLPRegressor(Regressor, SupervisedMultilayer):
@@ -107,8 +109,6 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     loss: str
     huber_delta: float
     output_activation: str
-    _target_shape_: tuple[int, ...]
-    _robust_spread_ = 1.0
 
     def __init__(
         self,
@@ -162,62 +162,38 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         augment: Augment | None = None,
     ) -> Self:
         """Train for one pass over these rows. The arguments are those of ``fit``."""
-        examples = self._read(X, y, sample_weight, partial=True)
-        return self._fit(examples, partial=True, hints=hints, augment=augment)
+        return self._fit(Call(X, y, sample_weight, is_partial=True), hints, augment)
 
+    @naming_columns
     def predict(self, X: ArrayLike) -> Array:
         """Predict the targets, in the shape in which ``fit`` got them."""
-        X = self._check_X(X)
-        return self._network_.predict(X, self.n_jobs).reshape(-1, *self._target_shape_)
+        return self._fitted.predict(self._check_X(X), self.n_jobs)
 
+    @naming_columns
     def gradient(self, X: ArrayLike) -> Array:
         """The derivatives of ``predict(X)``, with a last axis for the features."""
-        X = self._check_X(X)
-        slopes = self._network_.gradient(X, self.n_jobs)
-        if self._architecture_.loss == POISSON:
-            means = self._network_.predict(X, self.n_jobs) / self._network_.y_scaling.scale
-            slopes *= means[:, :, None]
-        return slopes.reshape(len(X), *self._target_shape_, -1)
+        return self._fitted.gradient(self._check_X(X), self.n_jobs)
 
-    def _output_layer(self) -> tuple[int, str]:
+    def _reading(self, data: TrainingData, known: Any, call: Call) -> Reading:
+        values = replace(known or data.values(), are_counts=self._output_layer()[0] == "poisson")
+        return Reading(values, self._x_scaling, self._y_scaling)
+
+    def _output_layer(self, outputs: Any = None) -> tuple[str, str]:
         check_choice(self.loss, "loss", _LOSSES)
         check_choice(self.output_activation, "output_activation", ACTIVATIONS)
         if self.loss == "poisson" and self.output_activation != "identity":
             raise ValueError(
                 "loss='poisson' has exponential outputs, and takes no output_activation."
             )
-        return _LOSSES[self.loss], self.output_activation
+        return self.loss, self.output_activation
 
-    def _fit(self, examples: Examples, *arguments: Any, **keywords: Any) -> Self:
-        if self.loss == "huber" and len(examples) >= _ROWS_FOR_A_MEDIAN:
-            # The outliers that this loss is for would inflate the ordinary deviation.
-            sample = examples.sample()
-            y = sample.y[sample.weights > 0] if sample.weights.any() else sample.y
-            self._robust_spread_ = float(median_abs_deviation(y, scale="normal").max()) or 1.0
-        return super()._fit(examples, *arguments, **keywords)
-
-    def _objective(self) -> Objective:
+    def _objective(self, robust_spread: float) -> Objective:
         delta = check_real(self.huber_delta, "huber_delta", "(0, inf)")
-        delta *= self._robust_spread_ if self.standardize else 1
-        return super()._objective()._replace(huber_delta=delta if self.loss == "huber" else np.inf)
-
-    def _targets(self, y: Any, n_rows: int, name: str) -> Targets:
-        targets = super()._targets(y, n_rows, name)
-        if self._output_layer()[0] == POISSON and targets.table.min() < 0:
-            raise ValueError(
-                f"loss='poisson' needs counts or rates, but {name} has negative values."
-            )
-        return targets
+        delta *= robust_spread if self.standardize else 1
+        return super()._objective(robust_spread)._replace(huber_delta=delta)
 
     def _y_scaling(self, moments: Moments) -> Scaling:
         loss, activation = self._output_layer()
         if not self.standardize or activation in ("logistic", "tanh", "lecun_tanh"):
             return Scaling.identity(len(moments.mean))
-        keeps_zero = loss == POISSON or activation != "identity"
-        return Scaling.standard(moments, centered=not keeps_zero)
-
-    def _output_scaling(self) -> Scaling:
-        is_centred = self.standardize and self.output_activation == "identity"
-        if is_centred and self.loss != "poisson":
-            return self._y_units_.exact_on_constants()
-        return self._y_units_.scaling
+        return Scaling.standard(moments, centered=loss != "poisson" and activation == "identity")

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnets.kernels.gram import Gram
 from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.frames import naming_columns
 from fastnets.models.data.inputs import check_integer
 from fastnets.models.mlp.architecture import Weights, flatten
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.mlp.initialization import random_weights
+from fastnets.models.solvers.least_squares import products_of
 from fastnets.runtime import Array
 
 Model = TypeVar("Model", bound=SupervisedMultilayer)
@@ -39,9 +40,9 @@ def grow(mlp: Model, n_units: int, layer: int = 0) -> Model:
     A fitted model of the same class.
     """
     index, n_units = _place_of(mlp, layer), check_integer(n_units, "n_units", 0)
-    coefs, intercepts = mlp._architecture_.split(mlp._progress_.chosen)
-    a, n_old = mlp._architecture_, len(intercepts[index])
-    rng = np.random.default_rng([mlp._seed_, index, n_old, mlp.n_iter_])
+    coefs, intercepts = mlp._fitted.architecture.split(mlp._fitted.training.progress.chosen)
+    a, n_old = mlp._fitted.architecture, len(intercepts[index])
+    rng = np.random.default_rng([mlp._fitted.training.seed, index, n_old, mlp.n_iter_])
     sizes = list(a.hidden)
     sizes[layer] += n_units
     weights, biases = random_weights("auto", replace(a, hidden=tuple(sizes)), index, rng)
@@ -52,6 +53,7 @@ def grow(mlp: Model, n_units: int, layer: int = 0) -> Model:
     return _rebuilt(mlp, (coefs, intercepts))
 
 
+@naming_columns
 def prune(mlp: Model, X: ArrayLike, n_units: int, layer: int = 0) -> Model:
     """A copy without the hidden units that matter least on X.
 
@@ -72,7 +74,9 @@ def prune(mlp: Model, X: ArrayLike, n_units: int, layer: int = 0) -> Model:
     A fitted model of the same class.
     """
     index, n_units = _place_of(mlp, layer), check_integer(n_units, "n_units", 0)
-    coefs, intercepts = mlp._architecture_.split(mlp._progress_.chosen.astype(np.float64))
+    coefs, intercepts = mlp._fitted.architecture.split(
+        mlp._fitted.training.progress.chosen.astype(np.float64)
+    )
     n_old = len(intercepts[index])
     if n_units >= n_old:
         raise ValueError(f"n_units must leave one of the layer's {n_old} units, got {n_units}.")
@@ -98,33 +102,28 @@ def _place_of(mlp: Any, layer: int) -> int:
     """The layer's index among the weights, where filters come first."""
     if not isinstance(mlp, SupervisedMultilayer):
         raise TypeError(f"mlp must be an MLPRegressor or MLPClassifier, got {type(mlp).__name__}.")
-    mlp._check_fitted()
-    n_layers = len(mlp._architecture_.hidden)
+    n_layers = len(mlp._fitted.architecture.hidden)
     if check_integer(layer, "layer", -n_layers) >= n_layers:
         raise ValueError(f"layer is {layer}, but the network has {n_layers} dense hidden layers.")
-    return layer % n_layers + (mlp._architecture_.filters is not None)
+    return layer % n_layers + (mlp._fitted.architecture.filters is not None)
 
 
 def _unit_moments(mlp: SupervisedMultilayer, X: Array, index: int) -> tuple[Array, Array]:
-    network = mlp._network_.layers(0, index + 1)
+    network = mlp._fitted.network.layers(0, index + 1)
     n = network.architecture.n_outputs
-    blocks = list(row_slices(len(X), 8 * (n + 1)))
-    gram, origin = Gram(n + 1, blocks[0].stop), network.predict(X[:1], 1).astype(np.float64)
-    for rows in blocks:
-        ones = np.ones(rows.stop - rows.start)
-        offsets = network.predict(X[rows], mlp.n_jobs) - origin
-        gram.add(np.column_stack([offsets, ones]), ones, mlp.n_jobs)
-    products = gram.total() / len(X)
+    origin = network.predict(X[:1], 1).astype(np.float64)
+    offsets = (network.predict(X[rows], mlp.n_jobs) - origin for rows in row_slices(len(X), 8 * n))
+    blocks = ((np.column_stack([each, np.ones(len(each))]), np.ones(len(each))) for each in offsets)
+    products = products_of(blocks, mlp.n_jobs) / len(X)
     mean = products[n, :n]
     return origin[0] + mean, products[:n, :n] - np.outer(mean, mean)
 
 
 def _rebuilt(mlp: Model, weights: Weights) -> Model:
-    a = mlp._architecture_
+    a = mlp._fitted.architecture
     hidden = tuple(len(biases) for biases in weights[1][a.filters is not None : -1])
     model = deepcopy(mlp).set_params(hidden_layer_sizes=hidden, warm_start=True)
     if not isinstance(mlp.init, str):
         model.init = "auto"  # The given weights no longer fit.
-    model._architecture_ = replace(a, hidden=hidden)
-    model._keep(mlp._progress_.moved_to(flatten(*weights)))
+    model._fitted = model._fitted.resized(replace(a, hidden=hidden), flatten(*weights))
     return model

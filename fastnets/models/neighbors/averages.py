@@ -4,11 +4,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from fastnets.models.estimator.base import Regressor, as_labels, as_targets, require_targets
-from fastnets.models.estimator.state import all_or_nothing
+from fastnets.models.data.frames import naming_columns
+from fastnets.models.data.scaling import result_dtype
+from fastnets.models.estimator.base import (
+    Classifier,
+    Regressor,
+    as_labels,
+    as_targets,
+    require_targets,
+)
+from fastnets.models.estimator.state import all_or_nothing, learned
 from fastnets.models.neighbors.nearest import NeighborsEstimator
 from fastnets.models.neighbors.weighting import (
     Rule,
@@ -40,13 +47,12 @@ class _NeighborAverage(NeighborsEstimator):
         self.norm = norm
         self.n_jobs = n_jobs
 
-    def _store_weighted(self, X: Array, sample_weight: ArrayLike | None) -> None:
+    def _store_weighted(self, X: Array, sample_weight: ArrayLike | None, **rest: Any) -> None:
         check_weights(self.weights)
-        self._row_weights_ = as_copies(sample_weight, len(X))
-        self._store(X)
+        self._store(X, row_weights=as_copies(sample_weight, len(X)), **rest)
 
     def _rule(self) -> Rule:
-        return Rule(self.n_neighbors, self.weights, self._row_weights_)
+        return Rule(self.n_neighbors, self.weights, self._fitted.row_weights)
 
 
 class KNeighborsRegressor(Regressor, _NeighborAverage):
@@ -68,6 +74,8 @@ class KNeighborsRegressor(Regressor, _NeighborAverage):
         Copies of the fitted X and y.
     """
 
+    targets_ = learned()
+
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store and index the data.
@@ -83,10 +91,12 @@ class KNeighborsRegressor(Regressor, _NeighborAverage):
             are first rescaled, if need be, so that the least is at most 1 and the mean at least 1.
         """
         X = self._start_fit(X)
-        self.targets_ = as_targets(y, len(X)).astype(np.float64, order="C")
-        self._store_weighted(X, sample_weight)
+        y = as_targets(y, len(X))
+        targets = y.astype(np.float64, order="C")
+        self._store_weighted(X, sample_weight, dtype=result_dtype(X, y), targets=targets)
         return self
 
+    @naming_columns
     def predict(self, X: ArrayLike | None) -> Array:
         """Predict targets.
 
@@ -99,10 +109,10 @@ class KNeighborsRegressor(Regressor, _NeighborAverage):
         -------
         ndarray of shape (n_queries,) or (n_queries, n_targets)
         """
-        return mean_targets(self._search(X), self._rule(), self.targets_)
+        return mean_targets(self._search(X), self._rule(), self._fitted)
 
 
-class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
+class KNeighborsClassifier(Classifier, _NeighborAverage):
     """Predicts the commonest class among the k nearest rows. A tied vote goes to the first class.
 
     Parameters
@@ -116,9 +126,11 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         The labels, sorted. It is a list if y has several columns.
     """
 
+    classes_ = learned("labels")
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        tags.target_tags.multi_output = True
         return tags
 
     @all_or_nothing
@@ -139,11 +151,11 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         columns = list(y.T) if y.size > len(y) else [y]
         coded = [np.unique(as_labels(labels, len(X)), return_inverse=True) for labels in columns]
         classes, codes = zip(*coded, strict=True)
-        self.classes_: Any = list(classes) if len(columns) > 1 else classes[0]
-        self.codes_ = np.column_stack(codes) if len(columns) > 1 else codes[0]
-        self._store_weighted(X, sample_weight)
+        targets = np.column_stack(codes) if len(columns) > 1 else codes[0]
+        self._store_weighted(X, sample_weight, targets=targets, classes=list(classes))
         return self
 
+    @naming_columns
     def predict_proba(self, X: ArrayLike | None) -> Array | list[Array]:
         """Each class's share of the vote.
 
@@ -156,9 +168,10 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         -------
         ndarray of shape (n_queries, n_classes), or a list with one for each column of y
         """
-        tables = class_shares(self._search(X), self._rule(), self.codes_, self._class_lists())
+        tables = class_shares(self._search(X), self._rule(), self._fitted)
         return tables if len(tables) > 1 else tables[0]
 
+    @naming_columns
     def predict(self, X: ArrayLike | None) -> Array:
         """Predict labels.
 
@@ -171,8 +184,5 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborAverage):
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        labels = winning_classes(self._search(X), self._rule(), self.codes_, self._class_lists())
+        labels = winning_classes(self._search(X), self._rule(), self._fitted)
         return labels if labels.shape[1] > 1 else labels[:, 0]
-
-    def _class_lists(self) -> list[Array]:
-        return self.classes_ if self.codes_.ndim == 2 else [self.classes_]

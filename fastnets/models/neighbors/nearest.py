@@ -1,19 +1,19 @@
 """Exact nearest neighbours, as a scikit-learn estimator."""
 
-from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
 from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.frames import naming_columns
 from fastnets.models.data.inputs import check_choice, check_integer, check_real, finite_copy
 from fastnets.models.estimator.base import Estimator
-from fastnets.models.estimator.state import all_or_nothing
+from fastnets.models.estimator.state import all_or_nothing, learned
+from fastnets.models.neighbors.fitted import NeighborsFit
 from fastnets.models.neighbors.queries import Ragged, Search, nearest, within
-from fastnets.models.neighbors.search import ALGORITHMS, SearchIndex
+from fastnets.models.neighbors.search import ALGORITHMS
 from fastnets.models.neighbors.space import SearchSpace
 from fastnets.runtime import Array, thread_count
 
@@ -29,38 +29,28 @@ class NeighborsEstimator(Estimator):
     norm: ArrayLike | None
     n_jobs: int | None
 
-    def _store(self, X: Array) -> None:
+    _fitted: NeighborsFit
+
+    points_ = learned()
+    n_samples_fit_ = learned()
+
+    def _store(self, X: Array, dtype: Any = None, **targets: Any) -> None:
         check_integer(self.n_neighbors, "n_neighbors")
         check_choice(self.algorithm, "algorithm", ALGORITHMS)
         thread_count(self.n_jobs)
-        self.points_ = points = finite_copy(X, "X", compute_dtype(X), self.n_jobs)
-        self.n_samples_fit_ = len(points)
-        self.space_ = SearchSpace.of(self.metric, self.norm, points)
-        self._index(points.dtype)
-
-    @cached_property
-    def _indexes(self) -> dict[np.dtype[Any], SearchIndex]:
-        return {}
-
-    def _index(self, dtype: np.dtype[Any]) -> SearchIndex:
-        """Queries in float64 search a float64 copy of a float32 fit, so that neither is rounded."""
-        if dtype not in self._indexes:
-            points = self.space_.place(self.points_.astype(dtype, copy=False), False, self.n_jobs)
-            metric = self.space_.metric
-            self._indexes[dtype] = SearchIndex(points, self.algorithm, metric, self.n_jobs)
-        return self._indexes[dtype]
+        points = finite_copy(X, "X", compute_dtype(X), self.n_jobs)
+        space = SearchSpace.of(self.metric, self.norm, points)
+        self._fitted = NeighborsFit(points, space, (dtype or points.dtype).name, **targets)
+        self._search(None)  # Builds the index.
 
     def _search(self, X: ArrayLike | None) -> Search:
-        """The queries are the fitted rows if X is None."""
-        self._check_fitted()
-        queries = self.points_ if X is None else self._check_X(X)
-        is_alike = queries.dtype == self.points_.dtype
-        index = self._index(queries.dtype if is_alike else compute_dtype(self.points_, queries))
-        return Search(queries, self.space_, index, X is None, self.n_jobs)
+        queries = None if X is None else self._check_X(X)
+        return self._fitted.search(queries, self.algorithm, self.n_jobs)
 
     def _nearest(self, X: ArrayLike | None, n_neighbors: int | None) -> Neighbors:
         return nearest(self._search(X), self.n_neighbors if n_neighbors is None else n_neighbors)
 
+    @naming_columns
     def kneighbors(
         self,
         X: ArrayLike | None = None,
@@ -85,6 +75,7 @@ class NeighborsEstimator(Estimator):
         distances, indices = self._nearest(X, n_neighbors)
         return (distances, indices) if return_distance else indices
 
+    @naming_columns
     def kneighbors_graph(
         self,
         X: ArrayLike | None = None,
@@ -173,6 +164,7 @@ class NearestNeighbors(NeighborsEstimator):
         self._store(self._start_fit(X))
         return self
 
+    @naming_columns
     def radius_neighbors(
         self,
         X: ArrayLike | None = None,
@@ -203,6 +195,7 @@ class NearestNeighbors(NeighborsEstimator):
         indices = found.split(found.indices)
         return (found.split(found.distances), indices) if return_distance else indices
 
+    @naming_columns
     def radius_neighbors_graph(
         self,
         X: ArrayLike | None = None,

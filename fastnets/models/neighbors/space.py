@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastnets.kernels.distances import METRICS
 from fastnets.models.data.inputs import check_choice, finite
 from fastnets.models.data.norm import Coordinates, as_norm, middle_of
+from fastnets.models.data.records import Record
 from fastnets.models.data.scaling import Scaling
 from fastnets.runtime import Array
 
@@ -17,12 +18,15 @@ _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 
 
 @dataclass(frozen=True)
-class SearchSpace:
+class SearchSpace(Record, stored_as="search_space"):
     """Cosine distances are found on the unit sphere, where 1 − cos θ = ‖a − b‖² / 2."""
 
     metric: str
     is_cosine: bool
     coordinates: Coordinates | None
+
+    def check(self) -> None:
+        check_choice(self.metric, "metric", METRICS)
 
     @classmethod
     def of(cls, metric: str, norm: ArrayLike | None, points: Array) -> Self:

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from fastnets.kernels.neighbors.averaging import Ballots, Weighting, average
 from fastnets.kernels.neighbors.candidates import Neighbors
-from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.arrays import compute_dtype, row_slices
 from fastnets.models.data.inputs import as_numeric, as_sample_weight, check_choice, finite
+from fastnets.models.neighbors.fitted import NeighborsFit
 from fastnets.models.neighbors.queries import Search
 from fastnets.runtime import Array
 
@@ -38,35 +39,36 @@ def as_copies(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     return copies / np.clip(1, positive.min(), heaviest * np.mean(positive / heaviest))
 
 
-def mean_targets(search: Search, rule: Rule, targets: Array) -> Array:
+def mean_targets(search: Search, rule: Rule, fit: NeighborsFit) -> Array:
+    targets, dtype = np.asarray(fit.targets), compute_dtype(search.points.dtype, fit.dtype)
     table = targets.reshape(len(targets), -1)
-    means = np.empty((len(search.queries), table.shape[1]), search.points.dtype)
+    means = np.empty((len(search.queries), table.shape[1]), dtype)
     for rows, values in _averages(search, rule, table, table.shape[1]):
         means[rows] = finite(values, "The prediction", means.dtype)
     return means.reshape(-1, *targets.shape[1:])
 
 
-def class_shares(search: Search, rule: Rule, codes: Array, classes: list[Array]) -> list[Array]:
-    """A table for each column of ``codes``, whose numbers are places in its ``classes``."""
+def class_shares(search: Search, rule: Rule, fit: NeighborsFit) -> list[Array]:
+    """A table for each column of y."""
+    classes = fit.classes or []
     tables = [np.empty((len(search.queries), len(each)), search.points.dtype) for each in classes]
-    for rows, column, shares in _votes(search, rule, codes, classes):
+    for rows, column, shares in _votes(search, rule, fit):
         tables[column][rows] = shares
     return tables
 
 
-def winning_classes(search: Search, rule: Rule, codes: Array, classes: list[Array]) -> Array:
+def winning_classes(search: Search, rule: Rule, fit: NeighborsFit) -> Array:
     """Of shape (queries, columns). They agree with ``class_shares``, even in its rounding."""
+    classes = fit.classes or []
     labels = np.empty((len(search.queries), len(classes)), classes[0].dtype)
-    for rows, column, shares in _votes(search, rule, codes, classes):
+    for rows, column, shares in _votes(search, rule, fit):
         winners = shares.astype(search.points.dtype, copy=False).argmax(axis=1)
         labels[rows, column] = classes[column][winners]
     return labels
 
 
-def _votes(
-    search: Search, rule: Rule, codes: Array, classes: list[Array]
-) -> Iterator[tuple[Array, int, Array]]:
-    starts = list(accumulate(map(len, classes), initial=0))
+def _votes(search: Search, rule: Rule, fit: NeighborsFit) -> Iterator[tuple[Array, int, Array]]:
+    codes, starts = np.asarray(fit.targets), [*accumulate(map(len, fit.classes or []), initial=0)]
     ballots = Ballots(codes.reshape(len(codes), -1), np.array(starts))
     for rows, tallies in _averages(search, rule, ballots, starts[-1]):
         for column, (start, stop) in enumerate(pairwise(starts)):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,19 +20,17 @@ from fastnets.models.data.arrays import (
     is_large_table,
     row_slices,
 )
+from fastnets.models.data.frames import column_names, naming_columns, refuse_other_columns
 from fastnets.models.data.inputs import (
     as_matrix,
     as_numeric,
     check_choice,
     check_real,
-    column_names,
     finite,
     refuse_non_finite,
-    refuse_other_columns,
 )
 from fastnets.models.data.norm import Coordinates, as_norm, middle_of
 from fastnets.models.data.scaling import Scaling
-from fastnets.models.estimator.state import Stateful
 from fastnets.runtime import Array
 from fastnets.runtime.resources import refuse_oversized
 
@@ -45,6 +43,7 @@ _SAFE_IN_FLOAT32, _SAFE_IN_FLOAT64 = 1e6, 1e50
 _SHARP_IN_FLOAT32 = 16
 
 
+@naming_columns
 def kernel_matrix(
     X: ArrayLike,
     Y: ArrayLike | None = None,
@@ -91,6 +90,7 @@ def kernel_matrix(
     return out
 
 
+@naming_columns
 def kernel_matvec(
     X: ArrayLike,
     Y: ArrayLike | None,
@@ -117,6 +117,7 @@ def kernel_matvec(
     return _Pairs(X, Y, kernel, sigma, norm, n_jobs).multiply(weights)
 
 
+@naming_columns
 def kernel_operator(
     X: ArrayLike,
     Y: ArrayLike | None = None,
@@ -170,7 +171,7 @@ def _largest_size(points: Array, name: str, n_jobs: int | None) -> float:
     return largest
 
 
-class _Pairs(Stateful):
+class _Pairs:
     """Checked arguments, and the coordinates and precision in which the kernels can take them."""
 
     def __init__(
@@ -178,6 +179,7 @@ class _Pairs(Stateful):
     ) -> None:
         check_choice(kernel, "kernel", RADIAL_FUNCTIONS)
         self.kernel, self.n_jobs = kernel, n_jobs
+        self._packed: dict[np.dtype, Centers] = {}
         refuse_other_columns(column_names(X), "X", column_names(Y), "Y")
         self.X = X = as_matrix(X, "X")
         self.Y = Y = X if Y is None else as_matrix(Y, "Y")
@@ -231,9 +233,8 @@ class _Pairs(Stateful):
     def _centers(self, points: Array, precision: Any) -> Centers:
         return pack_centers(self.radial, self._placed(points, precision), self.sigma, self.n_jobs)
 
-    @cached_property
-    def _packed(self) -> dict[np.dtype, Centers]:
-        return {}
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_packed": {}}  # An operator may travel to another CPU.
 
     def fill(self, out: Array) -> None:
         X, Y, precision = self.X, self.Y, np.promote_types(self._precision, out.dtype)

@@ -1,182 +1,264 @@
-"""The parameters that RBF networks and RBF features share, and the hidden layer they ask for."""
+"""How the RBF estimators fit: by a linear solve, by gradient steps, or by both."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastnets.kernels.examples import Chunk
-from fastnets.kernels.radial import RADIAL_FUNCTIONS
-from fastnets.kernels.rbf.shapes import SHAPES
-from fastnets.models.data.arrays import compute_dtype, row_slices
-from fastnets.models.data.inputs import (
-    as_matrix,
-    check_choice,
-    check_integer,
-    check_real,
-    finite,
-    is_auto,
-    refuse_non_finite,
-)
-from fastnets.models.data.scaling import Moments, Scaling, scales_features
-from fastnets.models.estimator.base import Estimator
-from fastnets.models.rbf.centers import (
-    dmax_sigma,
-    kmeans_centers,
-    random_centers,
-    shaped_by_clusters,
-)
-from fastnets.models.rbf.layer import HiddenLayer, PackedNetwork
-from fastnets.models.rbf.sampling import refuse_unsquarable
-from fastnets.models.training.chunks import head
+from fastnets.kernels.rbf.training import Rates
+from fastnets.models.data.arrays import as_weights
+from fastnets.models.data.inputs import check_choice, check_real, is_auto
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.outputs import Outputs
+from fastnets.models.estimator.state import all_or_nothing, learned
+from fastnets.models.rbf.fitted import Penalty, RBFFit
+from fastnets.models.rbf.layer import HiddenLayer
+from fastnets.models.rbf.linear_solve import LinearSolve, cg_pays
+from fastnets.models.rbf.recipe import LayerRecipe
+from fastnets.models.rbf.sampling import FEW_ROWS, sample_of, sample_size
+from fastnets.models.rbf.steps import RBFSteps, rbf_learner
+from fastnets.models.rbf.tuning import local_sigma, tuned_sigma
+from fastnets.models.solvers.ridge_path import check_alpha
+from fastnets.models.training.examples import Examples
+from fastnets.models.training.progress import Progress, TrainingState
+from fastnets.models.training.reading import Reading, TrainingData, TrainingSet
+from fastnets.models.training.schedule import Settings
+from fastnets.models.training.trainable import Call, Callback, Trainable
+from fastnets.models.training.trainer import Trainer
 from fastnets.runtime import Array
-from fastnets.runtime.resources import blas_threads, refuse_oversized
+from fastnets.runtime.resources import refuse_oversized
 
-_KMEANS_ROWS_PER_CENTER, _FEWEST_KMEANS_ROWS = 12, 4096
+_LINEAR, _GRADIENT = ("direct", "svd", "cg"), ("sgd", "adam")
+_SQUARE_MATRICES_HELD = 8
 
 
-class HasHiddenLayer(Estimator):
-    n_centers: int | str
-    centers: Any
-    kernel: str
-    sigma: float | str
+def can_step(model: "RBFNetwork") -> bool:
+    return model.solver in ("auto", *_GRADIENT)
+
+
+class RBFNetwork(Trainable):
     covariance: str
-    standardize: bool | str
-    n_jobs: int | None
+    fit_intercept: bool
+    learning_rate_init: Any
+    validation_fraction: float
+    n_shards: int
+    verbose: bool
 
-    _layer_: HiddenLayer
-    _output_: Array | None
-    _input_scaling_: Scaling
-    _dtype_: str
+    _fitted: RBFFit
 
-    def _check_layer_parameters(self) -> None:
-        check_choice(self.kernel, "kernel", RADIAL_FUNCTIONS)
-        check_choice(self.covariance, "covariance", SHAPES)
-        check_choice(self.standardize, "standardize", ("auto", True, False))
-        if isinstance(self.centers, str):
-            check_choice(self.centers, "centers, if not an array,", ("kmeans", "random"))
-        else:
-            as_matrix(self.centers, "centers")
-        if isinstance(self.sigma, str):
-            check_choice(self.sigma, "sigma, if not a number,", ("auto", "dmax"))
-        else:
-            check_real(self.sigma, "sigma", "(0, inf)")
-        if not is_auto(self.n_centers):
-            check_integer(self.n_centers, "n_centers, if not 'auto',")
+    centers_ = learned("hidden.centers")
+    sigmas_ = learned("hidden.sigmas")
+    precisions_ = learned("hidden.precisions")
+    n_centers_ = learned("hidden.n_centers")
+    coef_ = learned()
+    intercept_ = learned()
+    alpha_ = learned("penalty.alpha")
+    alphas_ = learned("penalty.alphas", optional=True)
+    alpha_errors_ = learned("penalty.errors", optional=True)
+    solver_ = learned()
+    n_iter_ = learned()
+    validation_curve_ = learned()
 
-    def _x_scaling(self, moments: Moments) -> Scaling:
-        """Distances do not depend on the origin, so it always moves to the mean."""
-        if "_layer_" in vars(self):
-            return self._input_scaling_  # The centres are in these units.
-        if scales_features(self.standardize, not isinstance(self.sigma, str)):
-            return Scaling.standard(moments)
-        return Scaling(moments.mean, np.ones_like(moments.mean))
-
-    def _count_centers(self, n_rows: int, automatic: int) -> int:
-        if not isinstance(self.centers, str):
-            count = len(as_matrix(self.centers, "centers"))
-            if self.n_centers not in ("auto", count):
-                raise ValueError(f"n_centers={self.n_centers}, but centers has {count} rows.")
-        elif self.n_centers == "auto":
-            count = min(automatic, n_rows)
-        elif (count := int(self.n_centers)) > n_rows:
-            raise ValueError(f"n_centers={count} is more than the rows: n_samples={n_rows}.")
-        if self.covariance == "full":
-            work = f"Full covariances for {count} centres in {self.n_features_in_} dimensions"
-            n_bytes = 80 * count * self.n_features_in_**2
-            refuse_oversized(n_bytes, work, "Use covariance='diagonal', or fewer centres.")
-        return count
-
-    def _place(
-        self, count: int, sample: Chunk, scaling: Scaling, seed: int, fits_shapes: bool
-    ) -> HiddenLayer:
-        """Centres in standard units, with σ = 1."""
-        rng = np.random.default_rng(seed + 1)
-        if not isinstance(self.centers, str):
-            given = finite(as_matrix(self.centers, "centers"), "centers", np.float64)
-            if given.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"centers has {given.shape[1]} features, but X has {self.n_features_in_}."
-                )
-            centers = scaling.apply(given, sample.X.dtype)
-            refuse_unsquarable(
-                max(float(abs(centers).max()), 1), "The spread of centers", centers.dtype
-            )
-        elif self.centers == "random":
-            centers = random_centers(sample.X, sample.weights, count, rng)
-        else:
-            rows = head(sample, max(_KMEANS_ROWS_PER_CENTER * count, _FEWEST_KMEANS_ROWS))
-            centers = kmeans_centers(rows.X, rows.weights, count, rng, self.n_jobs)
-        layer = HiddenLayer.round(self.kernel, self.covariance, centers)
-        if not fits_shapes or self.covariance == "spherical":
-            return layer
-        with blas_threads(1):
-            return shaped_by_clusters(layer, sample.X, sample.weights, self.n_jobs)
-
-    def _given_sigma(self, layer: HiddenLayer) -> float | None:
-        if self.sigma == "auto":
-            return None
-        sigma = dmax_sigma(layer.centers) if self.sigma == "dmax" else float(self.sigma)
-        refuse_unsquarable(sigma, "sigma", layer.centers.dtype)
-        return sigma
-
-    def _publish_layer(self, layer: HiddenLayer, output: Array | None, scaling: Scaling) -> None:
-        self._layer_, self._output_, self._input_scaling_ = layer, output, scaling
-        self._dtype_, self._networks = layer.centers.dtype.name, {}
-        self.n_centers_, self.sigmas_ = len(layer), layer.sigmas()
-        self.centers_ = scaling.undo(layer.centers)
-        if np.shape(self.centers) == layer.centers.shape:  # Those that have not moved stay exact.
-            given = np.asarray(self.centers, np.float64)
-            is_still = scaling.apply(given, self._dtype_) == layer.centers
-            self.centers_ = np.where(is_still, given, self.centers_)
-
-    @property
-    def precisions_(self) -> Array:
-        """Inverse covariances in the units of X, of shape (centres, features, features)."""
-        self._check_fitted()
-        layer, scale = self._layer_, self._input_scaling_.scale
-        shape = len(layer), len(scale), len(scale)
-        if (layer.shapes == layer.shapes[0]).all():
-            layer = layer.first(1)  # One matrix stands for all.
-        metrics = layer.metrics()
-        if layer.covariance == "spherical":
-            metrics /= layer.sigmas()[:, None] ** 2
-        if metrics.ndim == 2:
-            metrics = metrics[:, None] * np.eye(len(scale))
-        return np.broadcast_to(metrics / scale / scale[:, None], shape)
-
-    @cached_property
-    def _networks(self) -> dict[np.dtype, PackedNetwork]:
-        return {}
-
-    def _network_for(self, X: Array) -> PackedNetwork:
-        dtype = compute_dtype(self._dtype_, X)
-        if dtype not in self._networks:
-            self._networks[dtype] = self._layer_.packed(dtype, self._output_)
-        return self._networks[dtype]
-
-    def _map_rows(
+    def __init__(
         self,
-        compute: Callable[[PackedNetwork, Array], Array],
-        X: Any,
-        shape: tuple[int, ...],
-        spare: int = 0,
-    ) -> Array:
-        """Streams over X. ``compute`` takes standard rows, and needs ``spare`` numbers for each."""
-        network = self._network_for(X)
-        dtype = network.state.dtype
-        out = np.empty((len(X), *shape), dtype)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for rows in row_slices(len(X), 8 * (X.shape[1] + math.prod(shape) + spare)):
-                block = self._input_scaling_.apply(X[rows], dtype, self.n_jobs)
-                if not np.isfinite(block).all():
-                    refuse_non_finite(X[rows], "X", rows.start)
-                out[rows] = compute(network, block)
-                if not np.isfinite(out[rows]).all():
-                    raise ValueError(
-                        f"The result overflows {dtype}: some rows of X are too far from the "
-                        "centres, or the targets are too large."
-                    )
-        return out
+        n_centers: int | str = "auto",
+        *,
+        centers: ArrayLike | str = "kmeans",
+        kernel: str = "gaussian",
+        sigma: float | str = "auto",
+        covariance: str = "spherical",
+        alpha: Any = "auto",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: Any = "auto",
+        learning_rate: Any = "auto",
+        momentum: float = 0.9,
+        shuffle: bool = True,
+        max_iter: int = 200,
+        tol: float | None = 1e-3,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        n_shards: int = 1,
+        standardize: bool | str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._remember(locals())
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Fits the network.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            May be a memory map of any numeric dtype.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), optional
+        X_val, y_val : array-like, optional
+            Rows for ``validation_curve_``, early stopping and ``alpha="validation"``.
+        callback : callable, optional
+            Gets the model after each epoch, or after a linear solve. A true result ends training.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(Call(X, y, sample_weight, X_val, y_val, callback))
+
+    def _outputs(self, data: TrainingData, known: Any, call: Call) -> Outputs:
+        """``known`` is those of the fit from which training goes on, or None."""
+        raise NotImplementedError
+
+    def _y_scaling(self, moments: Moments) -> Scaling:
+        return Scaling.identity(len(moments.mean))
+
+    def _fit(self, call: Call) -> Self:
+        recipe, solve = LayerRecipe.of(self), self._solve(call.is_partial)
+        data, before = self._open(call)
+        if before:
+            recipe.refuse_other_than(before)
+        outputs = self._outputs(data, before and before.outputs, call)
+        x_scaling = (lambda _: before.hidden.scaling) if before else recipe.scaling
+        rows = self._read(call, data, Reading(outputs, x_scaling, self._y_scaling), before)
+
+        def fit_of(layer: HiddenLayer, weights: Array, state: TrainingState, **rest: Any) -> RBFFit:
+            hidden = recipe.in_users_units(layer, state.x_units.scaling)
+            return RBFFit(hidden, weights, outputs, state, asked_centers=recipe.asked, **rest)
+
+        if solve.solver not in _LINEAR:
+            return self._step(recipe, solve, rows, before, fit_of, call)
+        examples = rows.examples
+        if before:
+            layer = before.hidden.layer
+            sample = sample_of(examples, sample_size(len(layer)))
+        else:
+            layer, sample = _first_layer(recipe, solve, examples)
+        if self.solver == "auto" and cg_pays(layer, examples):
+            solve = replace(solve, solver="cg")
+        found, penalty = solve(layer, sample, examples, rows.validation)
+        parameters = as_weights(layer.flat(found.output), examples.dtype)
+        self._fitted = fit_of(
+            layer,
+            found.output,
+            replace(rows.state, progress=Progress.start(parameters, solve.solver)),
+            solver=solve.solver,
+            penalty=penalty,
+            n_iter=found.n_steps,
+            validation_losses=_validation_losses(layer, found.output, parameters, rows),
+        )
+        if call.callback is not None:
+            call.callback(self)
+        return self
+
+    def _step(
+        self,
+        recipe: LayerRecipe,
+        solve: LinearSolve,
+        rows: TrainingSet,
+        before: RBFFit | None,
+        fit_of: Any,
+        call: Call,
+    ) -> Self:
+        hybrid = replace(solve, verbose=False) if solve.solver == "hybrid" else None
+        if before:
+            start = before.hidden.layer, before.weights
+            steps = RBFSteps(*start, self.fit_intercept, hybrid, before.penalty, before.sizes)
+        else:
+            layer, _ = _first_layer(recipe, solve, rows.examples)
+            zeros = np.zeros((len(layer) + 1, rows.examples.y.table.shape[1]))
+            steps = RBFSteps(layer, zeros, self.fit_intercept, hybrid, Penalty(), None)
+
+        def stepped(state: TrainingState, parameters: Array | None = None) -> RBFFit:
+            progress = state.progress
+            return fit_of(
+                *steps.layer.unflat(progress.chosen if parameters is None else parameters),
+                state,
+                solver=solve.solver,
+                penalty=steps.penalty,
+                n_iter=len(progress.losses),
+                validation_losses=progress.validation_losses,
+                sizes=steps.sizes,
+            )
+
+        alpha = steps.penalty.alpha if hybrid else solve.alpha
+        settings = Settings.of(vars(self), alpha=alpha, is_one_pass=call.is_partial)
+        self._train(steps, rows, settings, stepped, call.callback)
+        if hybrid:
+            state = self._fitted.training
+            parameters = steps.solved(state.progress.chosen, rows.examples, rows.validation)
+            self._fitted = stepped(state, parameters)
+        return self
+
+    def _solve(self, is_partial: bool) -> LinearSolve:
+        """The solver and the penalty that "auto" stands for."""
+        check_choice(self.solver, "solver", ("auto", *_LINEAR, *_GRADIENT, "hybrid"))
+        check_choice(self.fit_intercept, "fit_intercept", (True, False))
+        solver, alpha = self.solver, self.alpha
+        if solver == "auto" and self.covariance != "spherical" and not is_partial:
+            solver = "hybrid"
+        elif solver == "auto":
+            is_left_open = is_auto(self.batch_size) and is_auto(self.learning_rate_init)
+            solver = "direct" if is_left_open and self.n_shards == 1 and not is_partial else "adam"
+        if is_auto(alpha):
+            alpha = 0.0 if solver in ("svd", *_GRADIENT) else "loo"
+        elif solver not in _GRADIENT:
+            alpha = check_alpha(alpha)
+        elif isinstance(alpha, str):
+            raise ValueError(
+                f"alpha={alpha!r} needs a linear solve, but solver is {solver!r}. "
+                "Give a number, or use solver='hybrid'."
+            )
+        fraction = check_real(self.validation_fraction, "validation_fraction", "(0, 1)")
+        return LinearSolve(solver, alpha, self.fit_intercept, fraction, self.verbose)
+
+
+def _first_layer(
+    recipe: LayerRecipe, solve: LinearSolve, examples: Examples
+) -> tuple[HiddenLayer, Chunk]:
+    """With the sample of the rows on which it was placed."""
+    (n, d), is_linear = examples.X.shape, solve.solver in _LINEAR
+    if is_linear and solve.alpha != 0:
+        automatic = min(math.ceil(16 * n**0.5), 1000)
+    else:
+        automatic = min(math.ceil(2 * n**0.5), 1000 if is_linear else 256)
+    count = recipe.count(n, d, automatic)
+    if solve.solver not in _GRADIENT:
+        refuse_oversized(
+            8 * _SQUARE_MATRICES_HELD * count**2,
+            f"A linear solve for {count:,} centres",
+            "Use fewer centres, or solver='adam'.",
+        )
+    needs_many = is_linear or isinstance(recipe.centers, str)
+    sample = sample_of(examples, sample_size(count) if needs_many else FEW_ROWS)
+    layer = recipe.place(count, sample, examples, fits_shapes=is_linear)
+    sigma = recipe.given_sigma(layer)
+    if sigma is None and is_linear:
+        alpha = solve.alpha_for(examples)
+        sigma = tuned_sigma(layer, sample, alpha, solve.fit_intercept, examples.n_jobs)
+    return layer.widened(sigma or local_sigma(layer, sample.X, examples.n_jobs)), sample
+
+
+def _validation_losses(
+    layer: HiddenLayer, weights: Array, parameters: Array, rows: TrainingSet
+) -> tuple[float, ...]:
+    if rows.validation is None:
+        return ()
+    learner = rbf_learner(layer, weights, Rates(0.0, 0.0, 0.0, 0.0), rows.examples.dtype, False)
+    return (Trainer(learner, rows.examples).loss(parameters, rows.validation),)

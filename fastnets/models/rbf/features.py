@@ -8,11 +8,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from fastnets.kernels.examples import Order
 from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.frames import naming_columns
 from fastnets.models.data.inputs import as_sample_weight
 from fastnets.models.data.scaling import Moments, Scaling
 from fastnets.models.estimator.base import Transformer, seed_from
-from fastnets.models.estimator.state import all_or_nothing
-from fastnets.models.rbf.base import HasHiddenLayer
+from fastnets.models.estimator.state import all_or_nothing, learned
+from fastnets.models.rbf.fitted import FeaturesFit
+from fastnets.models.rbf.recipe import LayerRecipe
 from fastnets.models.rbf.sampling import sample_of, sample_size
 from fastnets.models.rbf.tuning import local_sigma
 from fastnets.models.training.examples import Examples, Targets
@@ -21,7 +23,7 @@ from fastnets.runtime import Array
 _AUTOMATIC_CENTERS = 100
 
 
-class RBFFeatures(ClassNamePrefixFeaturesOutMixin, Transformer, HasHiddenLayer):
+class RBFFeatures(ClassNamePrefixFeaturesOutMixin, Transformer):
     """Maps a row x to the values φ(‖x − tⱼ‖) of radial units, which are placed without targets.
 
     Parameters
@@ -41,6 +43,15 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, Transformer, HasHiddenLayer):
         As for ``RBFNetworkRegressor``.
     """
 
+    random_state: Any
+    n_jobs: int | None
+    _fitted: FeaturesFit
+
+    centers_ = learned()
+    sigmas_ = learned()
+    precisions_ = learned()
+    n_centers_ = learned()
+
     def __init__(
         self,
         n_centers: int | str = "auto",
@@ -58,27 +69,24 @@ class RBFFeatures(ClassNamePrefixFeaturesOutMixin, Transformer, HasHiddenLayer):
     @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Places the units. y is ignored."""
-        self._check_layer_parameters()
-        X = self._start_fit(X)
+        recipe, X = LayerRecipe.of(self), self._start_fit(X)
         weights, seed = as_sample_weight(sample_weight, len(X)), seed_from(self.random_state)
         moments = Moments.of(X, "X", weights, self.n_jobs)
-        scaling, no_targets = self._x_scaling(moments), Targets(np.broadcast_to(0.0, (len(X), 1)))
+        scaling, no_targets = recipe.scaling(moments), Targets(np.broadcast_to(0.0, (len(X), 1)))
         units = scaling, Scaling.identity(1), compute_dtype(X)
         order, mean_weight = Order(len(X), seed=seed), moments.weight / len(X)
         examples = Examples(X, no_targets, weights, *units, self.n_jobs, order, mean_weight)
-        count = self._count_centers(len(X), _AUTOMATIC_CENTERS)
+        count = recipe.count(len(X), X.shape[1], _AUTOMATIC_CENTERS)
         sample = sample_of(examples, sample_size(count))
-        layer = self._place(count, sample, scaling, seed, fits_shapes=True)
-        sigma = self._given_sigma(layer) or local_sigma(layer, sample.X, self.n_jobs)
-        self._publish_layer(layer.widened(sigma), None, scaling)
+        layer = recipe.place(count, sample, examples, fits_shapes=True)
+        sigma = recipe.given_sigma(layer) or local_sigma(layer, sample.X, self.n_jobs)
+        self._fitted = recipe.in_users_units(layer.widened(sigma), scaling)
         return self
 
+    @naming_columns
     def transform(self, X: ArrayLike) -> Array:
         """The units' values, of shape (n_samples, n_centers_)."""
-        X = self._check_X(X)
-        return self._map_rows(
-            lambda net, rows: net.design(rows, self.n_jobs), X, (self.n_centers_,)
-        )
+        return self._fitted.transform(self._check_X(X), self.n_jobs)
 
     @property
     def _n_features_out(self) -> int:

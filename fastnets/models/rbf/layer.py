@@ -10,6 +10,8 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.kernels.rbf import network as kernels
 from fastnets.kernels.rbf.shapes import SHAPES
+from fastnets.models.data.inputs import check_choice
+from fastnets.models.data.records import FLOAT, Record, require_table
 from fastnets.runtime import Array
 from fastnets.runtime.resources import blas_threads
 from fastnets.simd import aligned_zeros
@@ -18,12 +20,18 @@ _COLUMNS_FOR_BLAS_THREADS = 64
 
 
 @dataclass(frozen=True)
-class HiddenLayer:
+class HiddenLayer(Record, stored_as="rbf_layer"):
     kernel: str
     covariance: str
     centers: Array
     shapes: Array
     """A row for each unit: σ, or the diagonal of C, or C's upper triangle."""
+
+    def check(self) -> None:
+        check_choice(self.kernel, "kernel", RADIAL_FUNCTIONS)
+        m, d = require_table(self.centers, "the centres", None, None, dtypes=FLOAT)
+        n_shapes = {"spherical": 1, "diagonal": d, "full": d * (d + 1) // 2}[self.covariance]
+        require_table(self.shapes, "the widths", m, n_shapes, dtypes=FLOAT)
 
     @classmethod
     def round(cls, kernel: str, covariance: str, centers: Array) -> Self:

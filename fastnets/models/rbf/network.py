@@ -1,75 +1,24 @@
 """RBF networks for regression and classification."""
 
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.frames import naming_columns
 from fastnets.models.data.scaling import Moments, Scaling
-from fastnets.models.estimator.base import Regressor
-from fastnets.models.estimator.labels import NetworkClassifier
-from fastnets.models.estimator.state import all_or_nothing
-from fastnets.models.rbf.fitting import RBFNetworkFitting, can_step
-from fastnets.models.rbf.layer import PackedNetwork
+from fastnets.models.estimator.base import Classifier, Regressor
+from fastnets.models.estimator.outputs import Classes, Outputs
+from fastnets.models.estimator.state import all_or_nothing, learned
+from fastnets.models.rbf.base import RBFNetwork, can_step
+from fastnets.models.training.reading import TrainingData
+from fastnets.models.training.trainable import Call
 from fastnets.runtime import Array
 
 
-class _RBFNetwork(RBFNetworkFitting):
-    def __init__(
-        self,
-        n_centers: int | str = "auto",
-        *,
-        centers: ArrayLike | str = "kmeans",
-        kernel: str = "gaussian",
-        sigma: float | str = "auto",
-        covariance: str = "spherical",
-        alpha: Any = "auto",
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate_init: Any = "auto",
-        learning_rate: Any = "auto",
-        momentum: float = 0.9,
-        shuffle: bool = True,
-        max_iter: int = 200,
-        tol: float | None = 1e-3,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
-        warm_start: bool = False,
-        n_shards: int = 1,
-        standardize: bool | str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self._remember(locals())
-
-    def _outputs(self, X: ArrayLike) -> Array:
-        return self._compute_outputs(self._check_X(X))
-
-    def _compute_outputs(self, X: Array) -> Array:
-        scaling = self._y_units_.scaling
-
-        def outputs(network: PackedNetwork, rows: Array) -> Array:
-            return scaling.undo(network.predict(rows, self.n_jobs))
-
-        return self._map_rows(outputs, X, scaling.scale.shape)
-
-    def _output_gradients(self, X: ArrayLike) -> Array:
-        X = self._check_X(X)
-        factors = self._y_units_.scaling.scale[:, None] / self._input_scaling_.scale
-
-        def gradients(network: PackedNetwork, rows: Array) -> Array:
-            return network.input_gradient(rows, self.n_jobs) * factors
-
-        spare = len(self._layer_) + 2 * self._layer_.shapes.shape[1]
-        return self._map_rows(gradients, X, factors.shape, spare)
-
-
-class RBFNetworkRegressor(Regressor, _RBFNetwork):
+class RBFNetworkRegressor(Regressor, RBFNetwork):
     """A sum of radial units, z = b + Σⱼ wⱼ φ(‖x − tⱼ‖), for one or many targets.
 
     Parameters
@@ -129,16 +78,37 @@ validation_fraction, n_iter_no_change, n_shards
     loss_curve_, validation_curve_ : list of float
     """
 
+    @available_if(can_step)
+    @all_or_nothing
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """One epoch over these rows, by Adam unless ``solver="sgd"``.
+
+        The first call places the centres, unless ``fit`` has. The arguments are those of ``fit``.
+        """
+        return self._fit(Call(X, y, sample_weight, is_partial=True))
+
+    @naming_columns
     def predict(self, X: ArrayLike) -> Array:
         """The targets of the rows of X, shaped like those of ``fit``."""
-        return self._outputs(X).reshape(-1, *self._target_shape_)
+        return self._fitted.predict(self._check_X(X), self.n_jobs)
 
+    @naming_columns
     def gradient(self, X: ArrayLike) -> Array:
         """The derivatives of ``predict``, with a last axis for the features."""
-        return self._output_gradients(X).reshape(-1, *self._target_shape_, self.n_features_in_)
+        return self._fitted.gradient(self._check_X(X), self.n_jobs)
+
+    def _outputs(self, data: TrainingData, known: Any, call: Call) -> Outputs:
+        return known or data.values()
+
+    def _y_scaling(self, moments: Moments) -> Scaling:
+        if not self.standardize:
+            return super()._y_scaling(moments)
+        return Scaling.standard(moments, centered=self.fit_intercept)
 
 
-class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
+class RBFNetworkClassifier(Classifier, RBFNetwork):
     """An RBF network with an output for each class, fitted to targets of 0 and 1 by squared error.
 
     y may hold one label of any type for each row, rows of 0 and 1 (multilabel), or rows of
@@ -150,6 +120,8 @@ class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
     classes_ : ndarray
     """
 
+    classes_ = learned("outputs.names")
+
     @available_if(can_step)
     @all_or_nothing
     def partial_fit(
@@ -160,34 +132,41 @@ class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
         classes: ArrayLike | None = None,
     ) -> Self:
         """One epoch over these rows. The first call needs ``classes`` if y lacks some."""
-        with self._announcing(classes):
-            return super().partial_fit(X, y, sample_weight)
+        return self._fit(Call(X, y, sample_weight, classes=classes, is_partial=True))
 
+    @naming_columns
     def decision_function(self, X: ArrayLike) -> Array:
         """The outputs. For two classes, the second less the first; for multilabel y, less ½."""
-        outputs = self._outputs(X)
-        if self._classes_.form == "multilabel":
+        outputs = self._fitted.predict(self._check_X(X), self.n_jobs)
+        if self._classes.form == "multilabel":
             return outputs - 0.5
         return outputs[:, 1] - outputs[:, 0] if outputs.shape[1] == 2 else outputs
 
+    @naming_columns
     def predict(self, X: ArrayLike) -> Array:
         """The class with the largest output, or a row of 0 and 1 for multilabel targets."""
-        X = self._check_X(X)
-        blocks = row_slices(len(X), 8 * len(self.classes_))
-        parts = [self._classes_.decide(self._compute_outputs(X[rows])) for rows in blocks]
-        return np.concatenate(parts)
+        outputs_of = partial(self._fitted.predict, n_jobs=self.n_jobs)
+        return self._classes.decide(outputs_of, self._check_X(X))
 
+    @naming_columns
     def predict_proba(self, X: ArrayLike) -> Array:
         """The outputs, clipped at 0 and normalised."""
-        outputs = self._outputs(X)
+        outputs = self._fitted.predict(self._check_X(X), self.n_jobs)
         for rows in row_slices(len(outputs), outputs[0].nbytes):
-            outputs[rows] = self._classes_.probabilities(outputs[rows])
+            outputs[rows] = self._classes.probabilities(outputs[rows])
         return outputs
 
+    @naming_columns
     def gradient(self, X: ArrayLike) -> Array:
         """The derivatives of ``predict_proba(X)``, with a last axis for the features."""
-        outputs = self._outputs(X)
-        return self._classes_.probability_slopes(outputs, self._output_gradients(X))
+        job = self._check_X(X), self.n_jobs
+        return self._classes.probability_slopes(
+            self._fitted.predict(*job), self._fitted.gradient(*job)
+        )
 
-    def _y_scaling(self, moments: Moments) -> Scaling:
-        return Scaling.identity(len(moments.mean))
+    @property
+    def _classes(self) -> Classes:
+        return cast(Classes, self._fitted.outputs)
+
+    def _outputs(self, data: TrainingData, known: Any, call: Call) -> Outputs:
+        return known.confirmed(call.classes) if known else data.classes(call.classes)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastnets.models.data.inputs import check_real
+from fastnets.models.data.records import Record
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.runtime import Array
 
@@ -22,7 +23,7 @@ def check_rates(given: Any) -> tuple[float, ...]:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class Sizes(Record, stored_as="rbf_sizes"):
     """Of a network as its training began. Automatic rates follow from them."""
 
     sigma: float

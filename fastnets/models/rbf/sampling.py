@@ -6,6 +6,7 @@ from fastnets.kernels.examples import Chunk
 from fastnets.models.training.examples import Examples
 from fastnets.runtime import Array
 
+FEW_ROWS = 2048
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_CENTER = 20_000, 10
 
 

@@ -14,13 +14,14 @@ import numpy as np
 from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
-from fastnets.kernels.gram import LAYER_ROWS, Gram
+from fastnets.kernels.gram import LAYER_ROWS
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.solvers.factorizations import cholesky
+from fastnets.models.solvers.least_squares import merge_roots, products_of, root_of
 from fastnets.models.training.chunks import cut
 from fastnets.runtime import Array
 
-_BLOCK_NUMBERS, _REFLECTORS_PER_STEP = 2**20, 32
+_BLOCK_NUMBERS = 2**20
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -29,18 +30,24 @@ def block_rows(layer: HiddenLayer) -> int:
     return LAYER_ROWS * min(max(_BLOCK_NUMBERS // (LAYER_ROWS * max(layer.centers.shape)), 1), 16)
 
 
-def _blocks(
-    layer: HiddenLayer, chunks: Iterable[Chunk], n_jobs: int | None
-) -> Iterator[tuple[Array, Chunk]]:
-    """[G | 1 | y], in one buffer that the first block sizes."""
-    buffer, m = None, len(layer)
-    for part in (part for chunk in chunks for part in cut(chunk, block_rows(layer))):
-        if buffer is None or len(buffer) < len(part.X):
-            buffer = np.ones((len(part.X), m + 1 + part.y.shape[1]))
-            network = layer.packed(part.X.dtype)
-        block = network.design(part.X, n_jobs, buffer[: len(part.X)])
-        block[:, m + 1 :] = part.y
-        yield block, part
+class _Blocks:
+    """[G | 1 | y] and the weights, in one buffer. It counts the rows as they pass."""
+
+    def __init__(self, layer: HiddenLayer, chunks: Iterable[Chunk], n_jobs: int | None) -> None:
+        self._layer, self._chunks, self._n_jobs = layer, chunks, n_jobs
+        self.n_rows, self.rounding = 0, _EPSILON
+
+    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+        buffer, layer, m = None, self._layer, len(self._layer)
+        for part in (part for chunk in self._chunks for part in cut(chunk, block_rows(layer))):
+            if buffer is None or len(buffer) < len(part.X):
+                buffer = np.ones((len(part.X), m + 1 + part.y.shape[1]))
+                network = layer.packed(part.X.dtype)
+                self.rounding = float(np.finfo(part.X.dtype).eps)
+            block = network.design(part.X, self._n_jobs, buffer[: len(part.X)])
+            block[:, m + 1 :] = part.y
+            self.n_rows += int(np.count_nonzero(part.weights))
+            yield block, part.weights
 
 
 def _refuse_overflow(products: Array) -> Array:
@@ -65,13 +72,8 @@ class Products:
     @classmethod
     def of(cls, layer: HiddenLayer, chunks: Iterable[Chunk], n_jobs: int | None) -> Self:
         """At least one chunk, in standard units."""
-        gram, n_rows = None, 0
-        for block, part in _blocks(layer, chunks, n_jobs):
-            gram = gram or Gram(block.shape[1], min(block_rows(layer), part.total))
-            gram.add(block, part.weights, n_jobs)
-            n_rows += int(np.count_nonzero(part.weights))
-        assert gram
-        return cls(_refuse_overflow(gram.total()), n_rows, float(np.finfo(part.X.dtype).eps))
+        blocks = _Blocks(layer, chunks, n_jobs)
+        return cls(_refuse_overflow(products_of(blocks, n_jobs)), blocks.n_rows, blocks.rounding)
 
     @classmethod
     def merge(cls, parts: list[Self]) -> Self:
@@ -129,21 +131,15 @@ class Triangle:
 
     @classmethod
     def of(cls, layer: HiddenLayer, chunks: Iterable[Chunk]) -> Self:
-        m, upper, n_rows = len(layer), None, 0
         # LAPACK has most of the work, and its threads would spin against ours.
-        for block, part in _blocks(layer, chunks, 1):
-            order = np.r_[m, :m, m + 1 : block.shape[1]]
-            rows = np.multiply(
-                block[:, order], np.sqrt(part.weights, dtype=float)[:, None], order="F"
-            )
-            upper = _absorb(np.zeros((len(order),) * 2) if upper is None else upper, rows)
-            n_rows += int(np.count_nonzero(part.weights))
-        assert upper is not None
-        return cls(_refuse_overflow(upper), n_rows, float(np.finfo(part.X.dtype).eps), m)
+        m, blocks = len(layer), _Blocks(layer, chunks, 1)
+        upper = root_of((rows[:, np.r_[m, :m, m + 1 : rows.shape[1]]], w) for rows, w in blocks)
+        square = np.pad(upper, ((0, upper.shape[1] - len(upper)), (0, 0)))
+        return cls(_refuse_overflow(square), blocks.n_rows, blocks.rounding, m)
 
     @classmethod
     def merge(cls, parts: list[Self]) -> Self:
-        upper = reduce(_absorb, (part.upper for part in parts))
+        upper = reduce(merge_roots, (part.upper for part in parts))
         n_rows = sum(part.n_rows for part in parts)
         return cls(upper, n_rows, parts[0].rounding, parts[0].n_centers)
 
@@ -167,7 +163,3 @@ class Triangle:
             return np.vstack([weights, np.zeros(weights.shape[1])])
         means = self.upper[0] / self.upper[0, 0]
         return np.vstack([weights, means[m + 1 :] - means[1 : m + 1] @ weights])
-
-
-def _absorb(upper: Array, rows: Array) -> Array:
-    return linalg.lapack.dtpqrt(0, min(_REFLECTORS_PER_STEP, len(upper)), upper, rows)[0]

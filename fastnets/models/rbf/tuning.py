@@ -1,18 +1,17 @@
 """Chooses alpha from one eigendecomposition, and sigma by trying some on a sample."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
-from fastnets.models.data.copies import Copies
+from fastnets.models.data.copies import merge_copies
 from fastnets.models.rbf.centers import spacing
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.statistics import Products, steadied_cholesky
 from fastnets.models.solvers.ridge_path import RidgePath
+from fastnets.models.solvers.width_search import walk_downhill
 from fastnets.models.training.chunks import cut, head
 from fastnets.runtime import Array
 from fastnets.runtime.resources import blas_threads
@@ -21,7 +20,7 @@ from fastnets.runtime.resources import blas_threads
 _ALPHAS, _PIVOT_ALPHA = np.geomspace(1e-12, 1e4, 33), 1e-5
 _SCORING_MULTIPLICATIONS, _FEWEST_SCORED_ROWS, _SCORED_BLOCK = 2**33, 2000, 2048
 _TRIAL_CENTERS, _TRIAL_ROWS = 256, 4096
-_MOST_DOUBLINGS, _LEAST_GAIN, _RESOLVING_WIDTH = 6, 0.002, 2.0
+_LEAST_GAIN, _RESOLVING_WIDTH = 0.002, 2.0
 
 
 class Spectrum:
@@ -93,11 +92,9 @@ class Spectrum:
         return errors / (rows.weights.sum(dtype=np.float64) or 1.0)
 
     def _merge_copies(self, rows: Chunk) -> tuple[Chunk, Array]:
-        """One row for each group. Each further copy stands for those that the sample missed."""
-        copies = Copies.among(rows.X, rows.y)
-        X, y, weights = rows.X[copies.firsts], rows.y[copies.firsts], rows.weights[copies.firsts]
-        further = (copies.sums(rows.weights) - weights) * max(self._n_rows / len(rows.X), 1)
-        return Chunk(X, y, weights + further, 0, len(X)), copies.recurrences(rows.X)
+        share = min(len(rows.X) / self._n_rows, 1)
+        kept, weights, recurrences = merge_copies(rows.X, rows.y, rows.weights, share)
+        return Chunk(rows.X[kept], rows.y[kept], weights, 0, len(kept)), recurrences
 
 
 def local_sigma(layer: HiddenLayer, X: Array, n_jobs: int | None) -> float:
@@ -113,8 +110,8 @@ def tuned_sigma(
     trial, rows = layer.first(_TRIAL_CENTERS), head(sample, _TRIAL_ROWS)
     start = local_sigma(trial, rows.X, n_jobs)
 
-    def error(doublings: float) -> float:
-        candidate = trial.widened(start * 2**doublings)
+    def error(sigma: float) -> float:
+        candidate = trial.widened(sigma)
         products = Products.of(candidate, [rows], n_jobs)
         spectrum = Spectrum(candidate, products, candidate.penalty(n_jobs), fit_intercept)
         if not isinstance(alpha, str):
@@ -123,18 +120,9 @@ def tuned_sigma(
         return float(spectrum.errors("loo", rows).min())
 
     with blas_threads(1):
-        sigma = start * 2 ** _downhill(error)
+        sigma = walk_downhill(error, start, (1, -1, -0.5, 0.5), _LEAST_GAIN)
     if len(trial) == len(layer):
         return sigma
     # More centres allow narrower units, unless the targets and not the gaps set the width.
     gap_closed = start - local_sigma(layer, rows.X, n_jobs)
     return sigma - min(sigma / start, _RESOLVING_WIDTH) * gap_closed
-
-
-def _downhill(function: Callable[[float], float]) -> float:
-    """Walks from zero in whole steps, and then in half steps, while each gains enough."""
-    value, best = cache(function), 0.0
-    for step in (1.0, -1.0, -0.5, 0.5):
-        while abs(best) < _MOST_DOUBLINGS and value(best + step) < (1 - _LEAST_GAIN) * value(best):
-            best += step
-    return best

@@ -1,6 +1,5 @@
 """Chooses a regularization network's σ and α. Each σ costs one eigendecomposition."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple, Self
@@ -10,10 +9,10 @@ from tqdm.auto import tqdm
 
 from fastnets.kernels.radial import RadialFunction
 from fastnets.models.data.arrays import row_slices
-from fastnets.models.data.copies import Copies
+from fastnets.models.data.copies import merge_copies
 from fastnets.models.solvers.kernel_system import KernelSystem
 from fastnets.models.solvers.ridge_path import RidgePath
-from fastnets.models.solvers.width_search import refine_width, scan_widths
+from fastnets.models.solvers.width_search import search_width
 from fastnets.runtime import Array
 from fastnets.runtime.resources import refuse_oversized
 
@@ -27,7 +26,7 @@ class Sample(NamedTuple):
     targets: Array
     weights: Array
     recurrences: Array | None = None
-    """Those of ``Copies``, once copies are merged."""
+    """Those of ``merge_copies``."""
 
     def on(self, rows: Array | slice) -> "Sample":
         return Sample(*(array[rows] for array in self if array is not None))
@@ -35,10 +34,8 @@ class Sample(NamedTuple):
     def distinct(self, most: int, rng: np.random.Generator) -> "Sample":
         """Rows in random order. Copies become one heavier row, lest they vouch for each other."""
         some = self.on(rng.permutation(len(self.points))[:most])
-        copies = Copies.among(some.points, some.targets)
-        merged = some.on(copies.firsts)._replace(
-            weights=copies.sums(some.weights), recurrences=copies.recurrences(some.points)
-        )
+        kept, weights, recurrences = merge_copies(some.points, some.targets, some.weights)
+        merged = Sample(some.points[kept], some.targets[kept], weights, recurrences)
         # The shuffle depends on the set of rows alone, so that weights act exactly like repeats,
         # and on their order by value, which no change of units alters.
         by_value = np.lexsort(np.hstack([merged.points, merged.targets]).T[::-1])
@@ -59,6 +56,10 @@ class SystemRecipe:
         return KernelSystem(
             self.radial, points, sigma, smoothing, terms, 1.0, is_definite, self.n_jobs
         )
+
+    def penalized(self, points: Array, sigma: float, alpha: float, weights: Array) -> KernelSystem:
+        with np.errstate(over="ignore"):
+            return self.system(points, sigma, np.minimum(alpha / weights, 1e290))
 
 
 @dataclass(frozen=True)
@@ -88,14 +89,14 @@ class Tuner:
                 bar.update()
                 return self._on_first(n_rows)._try(sigma)
 
-            def error(n_rows: int) -> Callable[[float], float]:
-                return lambda sigma: trial(min(n_rows, n), sigma).errors.min()
+            def error(n_rows: int, sigma: float) -> float:
+                return trial(min(n_rows, n), sigma).errors.min()
 
             if sigma is None:
                 sigma = typical_distance(self.training)
                 if not self.recipe.radial.is_polyharmonic:
-                    start = scan_widths(error(_ROWS_TO_SCAN), sigma, self.training.points)
-                    sigma = refine_width(error(_ROWS_TO_REFINE), start)
+                    rows = _ROWS_TO_SCAN, _ROWS_TO_REFINE
+                    sigma = search_width(error, sigma, self.training.points, rows)
             return trial(n if isinstance(self.alpha, str) else min(n, 2), sigma)
 
     def _on_first(self, n_rows: int) -> Self:

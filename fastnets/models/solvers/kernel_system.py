@@ -17,6 +17,7 @@ from scipy.linalg import LinAlgWarning, get_blas_funcs, solve_triangular
 
 from fastnets.kernels.kernel_matrix import Centers, Expansion, fill_kernel_matrix, pack_centers
 from fastnets.kernels.radial import RadialFunction
+from fastnets.models.data.records import Record
 from fastnets.models.solvers import factorizations
 from fastnets.models.solvers.factorizations import Solver
 from fastnets.models.solvers.ridge_path import RidgePath, alphas_for, refuse_if_all_overflow
@@ -37,7 +38,7 @@ _EPSILON = np.finfo(np.float64).eps
 
 
 @dataclass(frozen=True)
-class Solution:
+class Solution(Record, stored_as="kernel_solution"):
     weights: Array
     coefficients: Array
     misfit: float

@@ -1,7 +1,7 @@
 """Looks for the width of a kernel with the least error, when each trial is costly."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,18 +9,22 @@ from fastnets.runtime import Array
 
 Error = Callable[[float], float]
 
-_WORTHWHILE = 1 - 1e-4  # A smaller gain may be rounding, which should not steer the search.
-_MOST_STEPS = 12
+_LEAST_GAIN = 1e-4  # A smaller gain may be rounding, which should not steer the search.
+_MOST_DOUBLINGS = 6
 
 
-def scan_widths(error: Error, typical: float, points: Array) -> float:
-    """The best of the widths from 8 times ``typical`` down to a 256th of it.
+def search_width(
+    error: Callable[[int, float], float], typical: float, points: Array, rows: tuple[int, int]
+) -> float:
+    """Scans widely on ``rows[0]`` rows, and then walks downhill on ``rows[1]``.
 
-    Stray points and distant clusters inflate ``typical``, so the widths just above the gaps between
-    ``points``, which are in random order, are tried too.
+    ``error`` takes a number of rows and a width. The scan runs from 8 times ``typical`` down to a
+    256th of it. Stray points and distant clusters inflate that, so the widths just above the gaps
+    between ``points``, which are in random order, are tried too.
     """
     coarse, fine = typical * 2.0 ** np.arange(3, -9, -1), _gap(points) * 2.0 ** np.arange(10, 0, -1)
-    return _best(error, [*coarse, *fine[fine < coarse[-1]]])
+    start = _best(partial(error, rows[0]), [*coarse, *fine[fine < coarse[-1]]])
+    return walk_downhill(partial(error, rows[1]), start, (-0.5, 0.5))
 
 
 def _gap(points: Array) -> float:
@@ -29,19 +33,23 @@ def _gap(points: Array) -> float:
     return float(np.median(distances.min(axis=1, initial=np.inf, where=distances > 0)))
 
 
-def refine_width(error: Error, start: float) -> float:
-    """Walks downhill from ``start`` by factors of √2."""
-    error_at, place = cache(lambda step: error(start * 2 ** (step / 2))), 0.0
-    for direction in (-1, 1):
-        while abs(place) < _MOST_STEPS and _best(error_at, (place, place + direction)) != place:
-            place += direction
-    return start * 2 ** (place / 2)
+def walk_downhill(
+    error: Error, start: float, steps: Iterable[float], least_gain: float = _LEAST_GAIN
+) -> float:
+    """Takes each of the steps, in doublings of the width, for as long as it gains enough."""
+    error_at, place = cache(lambda doublings: error(start * 2**doublings)), 0.0
+    for step in steps:
+        while abs(place) < _MOST_DOUBLINGS:
+            if not error_at(place + step) < (1 - least_gain) * error_at(place):
+                break
+            place += step
+    return start * 2**place
 
 
 def _best(error: Error, candidates: Iterable[float]) -> float:
     best, *others = map(float, candidates)
     least = error(best)
     for candidate in others:
-        if (trial := error(candidate)) < _WORTHWHILE * least:
+        if (trial := error(candidate)) < (1 - _LEAST_GAIN) * least:
             best, least = candidate, trial
     return best

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.examples import Chunk
-from fastnets.kernels.optimizer import VELOCITY
+from fastnets.kernels.optimizer import PARAMETERS, VELOCITY
 from fastnets.kernels.training import Plan
 from fastnets.models.training.examples import Examples
 from fastnets.models.training.progress import Progress
@@ -44,8 +44,6 @@ class Descent:
     progress: Progress
     validation: Examples | None
     stops_early: bool
-    may_slow_down: bool
-    """Whether divergence lowers the rate. Otherwise it raises."""
 
     def __post_init__(self) -> None:
         # Lists, since a longer tuple for each epoch would take quadratic time.
@@ -96,6 +94,13 @@ class Descent:
         self.progress = replace(self.progress, probe=() if is_spent else probe)
         return True
 
+    def move_to(self, parameters: Array) -> None:
+        """Between epochs. The optimiser keeps its momentum."""
+        state = self.progress.state.copy()
+        state[PARAMETERS] = parameters
+        self.progress = replace(self.progress, state=state)
+        self.trainer.restore(state, self.progress.steps)
+
     def snapshot(self) -> Progress:
         """``progress`` with its curves."""
         curve = tuple(self._validation_losses)
@@ -113,7 +118,7 @@ class Descent:
 
     def _retreat(self, loss: float) -> None:
         """To the calmest epoch, since the last one may have begun with wild weights already."""
-        if not self.may_slow_down or self.progress.caution < _LEAST_CAUTION:
+        if not self.settings.may_slow_down or self.progress.caution < _LEAST_CAUTION:
             raise self._divergence(loss)
         progress, n_losses, n_validation_losses, _ = self._calmest
         del self.losses[n_losses:], self._validation_losses[n_validation_losses:]

@@ -38,6 +38,10 @@ class Targets:
     def take(self, rows: Array | slice) -> Array:
         return self.table[rows if self.labels is None else self.labels[rows]]
 
+    def weighted(self, class_factors: Array, weights: Array | None) -> Array:
+        factors = class_factors[self.labels]
+        return factors if weights is None else np.multiply(factors, weights, factors)
+
     def on(self, rows: Array | slice) -> "Targets":
         if self.labels is None:
             return Targets(self.table[rows])

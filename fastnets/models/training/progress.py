@@ -7,14 +7,19 @@ from typing import Self
 import numpy as np
 
 from fastnets.kernels.optimizer import N_KEPT_ROWS, PARAMETERS
+from fastnets.models.data.inputs import check_integer
+from fastnets.models.data.records import FLOAT, Record, require, require_table
+from fastnets.models.data.scaling import Scaling
+from fastnets.models.training.examples import Examples
 from fastnets.models.training.schedule import Settings
+from fastnets.models.training.units import Units
 from fastnets.runtime import Array
 
 _SLOWDOWN = 0.3
 
 
 @dataclass(frozen=True)
-class Progress:
+class Progress(Record, stored_as="progress"):
     state: Array
     """The parameters, velocities and squares after the last step, in natural order."""
     solver: str
@@ -33,6 +38,12 @@ class Progress:
     untrained_loss: float = 0.0
     probe: tuple[float, ...] = ()
     """Losses of the last parameters on a few rows. They tell whether a warm start has new data."""
+
+    def check(self) -> None:
+        _, size = require_table(self.state, "the optimiser", N_KEPT_ROWS, None, dtypes=FLOAT)
+        check_integer(self.steps, "The number of steps", 0)
+        if self.best is not None:
+            require_table(self.best, "the best weights", size, dtypes=[self.state.dtype])
 
     @classmethod
     def start(cls, parameters: Array, solver: str) -> Self:
@@ -67,7 +78,8 @@ class Progress:
         has_gained = loss < self.lowest_loss * (1 - (settings.tol or 0))
         stalled = 0 if has_gained else self.stalled + 1
         # Two slowdowns fit into the patience, and each has some epochs to show its worth.
-        slows = settings.is_adaptive and stalled and stalled % (settings.patience // 3 + 1) == 0
+        period = settings.n_iter_no_change // 3 + 1
+        slows = settings.is_adaptive and stalled and stalled % period == 0
         return replace(
             self,
             best=self.last if keep_best and loss < self.lowest_loss else self.best,
@@ -77,4 +89,42 @@ class Progress:
         )
 
     def has_converged(self, settings: Settings) -> bool:
-        return settings.tol is not None and self.stalled >= settings.patience
+        return settings.tol is not None and self.stalled >= settings.n_iter_no_change
+
+
+_NOT_BEGUN = Progress(np.empty((N_KEPT_ROWS, 0)), "")
+
+
+@dataclass(frozen=True)
+class TrainingState(Record, stored_as="training_state"):
+    seed: int
+    x_units: Units
+    y_units: Units
+    progress: Progress = _NOT_BEGUN
+
+    def check(self) -> None:
+        require(check_integer(self.seed, "The seed", 0) < 2**63, "the seed")
+
+    def require_sizes(self, n_features: int, n_outputs: int, n_parameters: int) -> None:
+        sizes = len(self.x_units.scaling), len(self.y_units.scaling), len(self.progress.last)
+        require(sizes == (n_features, n_outputs, n_parameters), "the training")
+
+    @property
+    def has_begun(self) -> bool:
+        return self.progress.state.size > 0
+
+    @property
+    def scalings(self) -> tuple[Scaling, Scaling]:
+        return self.x_units.scaling, self.y_units.scaling
+
+    @property
+    def loss_curve(self) -> list[float]:
+        return list(self.progress.losses)
+
+    @property
+    def validation_curve(self) -> list[float]:
+        return list(self.progress.validation_losses)
+
+    def total_weight(self, examples: Examples) -> float:
+        """Of all the rows so far, without the share that is held out."""
+        return self.x_units.moments.weight * len(examples) / len(examples.X)

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastnets.models.data.records import Record, require
 from fastnets.models.data.scaling import Moments, Scaling
 
 _TOLERATED_RATIO = 2
 
 
 @dataclass(frozen=True)
-class Units:
+class Units(Record, stored_as="units"):
     moments: Moments
     n_rows: int
     scaling: Scaling
+
+    def check(self) -> None:
+        require(len(self.moments.mean) == len(self.scaling) and self.n_rows > 0, "the units")
 
     def exact_on_constants(self) -> Scaling:
         """For outputs: a centred target that never varied is predicted as it was."""
