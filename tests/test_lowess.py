@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastnets import lowess
+from fastnets import LocallyWeightedRegressor, lowess
 from fastnets.reference import lowess as twin
 
 LINE_X = np.arange(30.0)
@@ -100,6 +100,45 @@ def test_rejects_outliers_of_two_sizes_from_a_clean_line():
     x = np.arange(100.0)
     y = x + 1e6 * (x == 20) + 100 * (x == 70)
     assert_allclose(lowess(x, y, span=0.15), x, atol=1e-6)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("rows", [[0], [1], [100, 102], range(100, 105), [199]])
+def test_rejects_bursts_and_outliers_at_the_ends(rng, noise, rows):
+    x = np.arange(200.0)
+    y = 2 * x + noise * rng.normal(size=200) + 100 * np.isin(x, rows)
+    assert_allclose(lowess(x, y, span=0.2), 2 * x, atol=0.01)
+    model = LocallyWeightedRegressor(span=0.2, robust_iter=3).fit(x[:, None], y)
+    assert_allclose(model.predict(x[:, None]), 2 * x, atol=0.01)
+
+
+def peak(n, width):
+    x = np.arange(float(n))
+    return x, 100 * np.exp(-(((x - n // 2) / width) ** 2))
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize(
+    ("n", "width", "span"), [(200, 10, 0.05), (1000, 30, 0.03), (200, 4, 0.05)]
+)
+def test_keeps_a_clean_peak_as_r_does(rng, n, width, span, noise):
+    x, y = peak(n, width)
+    y += noise * rng.normal(size=n)
+    assert_allclose(lowess(x, y, span=span), twin.lowess(x, y, span), atol=1e-6)
+    assert lowess(x, y, span=span)[n // 2] > (95 if width >= 10 else 80)
+
+
+def test_tells_an_outlier_from_a_peak():
+    x, y = peak(1000, 30)
+    assert_allclose(lowess(x, y + 100 * (x == 100), span=0.03), y, atol=3.5)
+
+
+@pytest.mark.parametrize(("noise", "outlier"), [(0, 0), (0.01, 0), (0.01, 300)])
+def test_the_estimators_robust_passes_keep_a_clean_peak(rng, noise, outlier):
+    x, y = peak(200, 10)
+    seen = y + noise * rng.normal(size=200) + outlier * (x == 102)
+    model = LocallyWeightedRegressor(span=0.05, robust_iter=3).fit(x[:, None], seen)
+    assert_allclose(model.predict(x[:, None]), y, atol=4.5)  # The plain fit is 3.5 too low.
 
 
 def test_with_four_neighbours_a_window_without_weight_returns_y_as_in_r():

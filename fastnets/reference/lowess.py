@@ -12,6 +12,8 @@ def line_at(query: float, x: np.ndarray, y: np.ndarray, weights: np.ndarray, k: 
     r = np.abs(x - query)
     h = np.partition(r, k - 1)[k - 1]
     w = weights * np.select([r <= 0.001 * h, r <= 0.999 * h], [1, (1 - (r / (h or 1)) ** 3) ** 3])
+    if not w.any():
+        return y[r.argmin()]
     w /= w.sum()
     mean = w @ x
     variance = w @ (x - mean) ** 2
@@ -29,7 +31,7 @@ def lowess(
     sample_weight: np.ndarray | None = None,
     x_new: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The curve, for data in which every window has some weight and most residuals are not 0."""
+    """R's curve. It keeps an outlier if most residuals are 0, or if its window has no weight."""
     k = min(max(int(span * len(x) + 1e-7), 2), len(x))
 
     def curve(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -42,5 +44,8 @@ def lowess(
 
     weights = prior = np.ones(len(x)) if sample_weight is None else sample_weight
     for _ in range(robust_iter):
-        weights = prior * biweights(y - curve(x, weights))
+        sizes = np.abs(y - curve(x, weights))
+        if 6 * np.median(sizes) < 1e-7 * sizes.mean():
+            break
+        weights = prior * biweights(sizes)
     return curve(x if x_new is None else x_new, weights)

@@ -9,6 +9,7 @@ from fastnets.models.data.copies import distinct_rows
 from fastnets.models.data.inputs import finite
 from fastnets.models.data.scaling import Scaling, result_dtype
 from fastnets.models.local.fitted import Effort, LocalFit, Observations
+from fastnets.models.local.peaks import PeakKeeper
 from fastnets.models.local.robustness import robustness_weights
 from fastnets.models.local.scaling import (
     binary_scaling,
@@ -75,4 +76,7 @@ def _sites_of(X: Array, request: LocalRequest) -> tuple[Sites, Scaling]:
 def _robust_weights(rows: Observations, settings: LocalSettings, effort: Effort) -> Array:
     residuals = rows.y - rows.fitted_values(settings, effort)
     previous, ranges = np.broadcast_to(rows.robust, rows.y.shape), np.ptp(rows.y, axis=0)
-    return np.column_stack([*map(robustness_weights, residuals.T, previous.T, ranges)])
+    plain = map(robustness_weights, residuals.T, previous.T, ranges)
+    geometry = rows.smoothers(effort.n_jobs)[0].geometry
+    keeper = PeakKeeper(geometry, rows.sites, rows.weights, settings)
+    return np.column_stack([*map(keeper.spare, rows.y.T, residuals.T, plain)])

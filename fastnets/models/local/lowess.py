@@ -12,12 +12,11 @@ from fastnets.models.data.inputs import (
     check_real,
     finite,
 )
-from fastnets.models.local.robustness import robustness_weights
+from fastnets.models.local.robustness import robustness_weights, spikes
 from fastnets.models.local.scaling import binary_scaling
 from fastnets.runtime import Array
 
-# So few neighbours fit exactly by force, and cannot tell an outlier from the rest. R's rules for
-# exact fits and for windows without weight then hold as they are.
+# So few neighbours fit exactly by force, and cannot tell an outlier from the rest.
 _FEW = 4
 
 
@@ -84,9 +83,12 @@ def lowess(
     robust = np.ones(len(x))
     for _ in range(robust_iter):
         residuals = y - _curve(smoother, windows, x, prior)
-        if n_neighbors <= _FEW and 6 * np.median(abs(residuals)) < 1e-7 * abs(residuals).mean():
-            break
-        previous, robust = robust, robustness_weights(residuals, robust, 1.0)
+        previous, sizes = robust, abs(residuals)
+        negligible = max(1e-7 * sizes.mean(), 1e-13)
+        if 2 * np.count_nonzero(6 * sizes < negligible) <= len(x):
+            robust = robustness_weights(residuals, robust, 1.0)
+        elif (outliers := _outliers(smoother, sizes >= negligible, prior) & (robust > 0)).any():
+            robust = np.where(outliers, 0, robust)  # Most points fit exactly, where R would stop.
         combined = robust if weights is None else robust * prior
         if robust is previous or not (weights is None or combined.any()):
             break
@@ -122,27 +124,52 @@ def _sorting(x: Array) -> Array | slice:
 
 
 def _curve(smoother: LineSmoother, windows: Windows, x: Array, prior: Array | float) -> Array:
-    """The fits, interpolated over skipped points and over windows without weight."""
+    """The fits, interpolated over skipped points.
+
+    In a window without weight the data stand in, as in R, unless they are outliers or have no
+    weight of their own. Those are interpolated too.
+    """
     queries, (values, _) = windows.queries, smoother.lines(windows)
     lost = np.isnan(values)
     if np.count_nonzero(lost):
-        # Beyond the outermost fits there is nothing to interpolate, so the data stand in, as in R.
+        weights = prior * ~_outliers(smoother, smoother.weights == 0, prior)
+        sites, means = _site_means(smoother, weights)
+        # Beyond the outermost fits there is nothing to interpolate.
         outside = np.logical_and.accumulate(lost) | np.logical_and.accumulate(lost[::-1])[::-1]
-        outside = lost if smoother.n_neighbors <= _FEW else outside
-        if outside.any():
-            values[outside] = _data_at(queries[outside], smoother, prior)
-        queries, values = queries[outside | ~lost], values[outside | ~lost]
+        by_data = outside | (lost & np.isin(queries, sites))
+        values[by_data] = np.interp(queries[by_data], sites, means)
+        queries, values = queries[by_data | ~lost], values[by_data | ~lost]
     is_every_point = x is smoother.x and len(values) == len(x)
     return values if is_every_point else np.interp(x, queries, values)
 
 
-def _data_at(queries: Array, smoother: LineSmoother, prior: Array | float) -> Array:
-    """Interpolates the points that have weight, with the mean y for each tied x."""
-    weights = np.broadcast_to(prior, len(smoother.x))
+def _site_means(smoother: LineSmoother, weights: Array) -> tuple[Array, Array]:
+    """Each distinct x that has weight, and its mean y."""
     x, y, weights = (values[weights > 0] for values in (smoother.x, smoother.y, weights))
     starts = np.flatnonzero(np.diff(x, prepend=-np.inf))
-    means = np.add.reduceat(weights * y, starts) / np.add.reduceat(weights, starts)
-    return np.interp(queries, x[starts], means)
+    return x[starts], np.add.reduceat(weights * y, starts) / np.add.reduceat(weights, starts)
+
+
+def _outliers(smoother: LineSmoother, is_doubted: Array, prior: Array | float) -> Array:
+    """The doubted points that jump away from the line between the trusted ones on either side."""
+    x, y, weights = smoother.x, smoother.y, np.broadcast_to(prior, len(smoother.x))
+    found, trusted = np.zeros(len(x), bool), weights * ~is_doubted
+    if smoother.n_neighbors > _FEW and (is_doubted & (weights > 0)).any():
+        baseline = _baseline(smoother, trusted) if trusted.any() else np.median(y)
+        order = np.arange(len(x)) if np.diff(x).all() else np.lexsort((y, x))
+        order = order[weights[order] > 0]
+        found[order] = spikes((is_doubted * (y - baseline))[order], smoother.n_neighbors)
+    return found
+
+
+def _baseline(smoother: LineSmoother, weights: Array) -> Array:
+    """Joins the points that have weight, and carries on at the slope of the outermost window."""
+    x, (sites, means) = smoother.x, _site_means(smoother, weights)
+    line = np.interp(x, sites, means)
+    if reach := min(smoother.n_neighbors, len(sites) - 1):
+        slopes = (means[reach:] - means[:-reach]) / (sites[reach:] - sites[:-reach])
+        line += slopes[0] * np.minimum(x - sites[0], 0) + slopes[-1] * np.maximum(x - sites[-1], 0)
+    return line
 
 
 def _new_curve(
