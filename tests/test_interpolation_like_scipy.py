@@ -6,9 +6,11 @@ import pytest
 from fastnets import RBFInterpolator
 
 with pytest.MonkeyPatch.context() as patch:
-    # SciPy's markers select array libraries, and are unknown to this suite.
+    # SciPy's markers select array libraries and thread modes, and are unknown to this suite.
     patch.setitem(vars(pytest.mark), "skip_xp_backends", lambda *_, **__: lambda test: test)
-    patch.setattr("scipy._lib._array_api.make_xp_test_case", lambda *_: lambda test: test)
+    patch.setitem(vars(pytest.mark), "thread_unsafe", lambda test: test)
+    marker = "scipy._lib._array_api.make_xp_test_case"  # Older releases have none.
+    patch.setattr(marker, lambda *_: lambda test: test, raising=False)
     shipped = pytest.importorskip("scipy.interpolate.tests.test_rbfinterp")
 
 # Several of these tests use kernels so flat that we report the misfit, which SciPy does not.
