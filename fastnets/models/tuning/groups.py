@@ -1,0 +1,97 @@
+"""What keeps a held-out error honest: which rows go out together, and how much one row may say."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from fastnets.kernels.norm import map_rows
+from fastnets.models.data.copies import Copies
+from fastnets.models.neighbors.search import SearchIndex
+from fastnets.runtime import Array
+
+_MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES = 32, 16
+_CLIFF = 5.0  # How many times farther than a row's near copies all other rows are.
+_FARTHEST_COPY = 0.15  # In standard deviations, as a root mean square over the columns.
+_HEAVY_QUANTILE, _MOST_SAY = 0.9, 5.0
+_ROWS_PER_STRAY, _FEWEST_ROWS_FOR_STRAYS = 200, 12
+_MOST_FEATURES_WITH_GAPS, _LANDMARKS, _PARTNERS, _LEAST_GAP = 3, 200, 6, 3.0
+
+
+def bounded_weights(weights: Array) -> Array:
+    """The weights, cut to a few times that of the heavier rows, so that no one row decides."""
+    heavy = np.quantile(weights[weights > 0], _HEAVY_QUANTILE, method="lower")
+    return np.minimum(weights, _MOST_SAY * heavy)
+
+
+def fences(table: Array) -> tuple[Array, Array]:
+    """For each column, the limits past which a value is a stray, such as a typo or a sentinel."""
+    n_outer = (len(table) >= _FEWEST_ROWS_FOR_STRAYS) * (1 + len(table) // _ROWS_PER_STRAY)
+    low, high = np.sort(table, axis=0)[[n_outer, -1 - n_outer]]
+    reach = np.where(high > low, 2 * (high - low), np.inf)  # A rare 1 among zeros is no stray.
+    return low - reach, high + reach
+
+
+def standardized(table: Array) -> tuple[Array, Array]:
+    """Columns of mean 0 and deviation 1 but for their strays, and their units: 0 for a constant."""
+    offsets = table - table[0].astype(np.float64)
+    offsets /= (extents := abs(offsets).max(axis=0)) + (extents == 0)
+    low, high = fences(offsets)
+    is_usual = (low <= offsets) & (offsets <= high)
+    deviations = offsets.std(axis=0, where=is_usual)
+    offsets -= offsets.mean(axis=0, where=is_usual)
+    return offsets / np.where(deviations > 0, deviations, 1.0), deviations * extents
+
+
+def near_copies(points: Array, targets: Array, n_jobs: int | None) -> Copies:
+    """Groups of rows that are one observation: equal, or far nearer to each other than to any row.
+
+    Left out alone, such a row is predicted by its twin, and noise passes for signal. Distances
+    count the targets, so that true replicates, whose noise differs, stay apart.
+    """
+    exact = Copies.among(points, targets)
+    n_neighbors = min(_MOST_NEAR_COPIES, len(exact.firsts) // 4) + 1
+    if n_neighbors < 3:
+        return exact
+    joint = np.hstack([_sketch(table[exact.firsts], n_jobs) for table in (points, targets)])
+    distances, neighbors = SearchIndex(joint, n_jobs=n_jobs).query(joint, n_neighbors, n_jobs)
+    near, beyond = distances[:, 1:-1], distances[:, 2:]
+    is_cliff = (near < _FARTHEST_COPY) & (_CLIFF * near < beyond)
+    radii = np.max(near, axis=1, where=is_cliff, initial=0.0)
+    rows, ranks = np.nonzero(distances <= radii[:, None])
+    links = coo_array((np.ones(len(rows)), (rows, neighbors[rows, ranks])), (len(joint),) * 2)
+    labels = connected_components(links, directed=False)[1][exact.groups]
+    return Copies.among(labels[:, None])
+
+
+def _sketch(table: Array, n_jobs: int | None) -> Array:
+    """A few columns, whose distances are about the root mean square of the standard ones."""
+    standard, units = standardized(table)
+    if units.any():
+        standard = np.clip(standard.compress(units > 0, axis=1), -1e9, 1e9)
+    if (d := standard.shape[1]) > _MOST_SEARCHED_FEATURES:
+        mixing = np.random.default_rng(0).normal(size=(_MOST_SEARCHED_FEATURES, d))
+        standard = map_rows(standard, mixing / _MOST_SEARCHED_FEATURES**0.5, n_jobs)
+    return np.ascontiguousarray(standard / d**0.5)
+
+
+def query_gap(points: Array, n_jobs: int | None) -> float:
+    """How far from any row a query typically falls, if rows are far nearer to each other. Else 0.
+
+    Rows along survey lines or drill holes are used to map the space between them, so a held-out
+    row should be predicted without the rows within this distance. The points are distinct, and the
+    queries are taken to lie between them. That holds for a plane or a volume, and is not assumed of
+    a series, or of more features, where new rows keep to the same curves as the old.
+    """
+    points = np.ascontiguousarray(points, np.float64)
+    n_varying = np.count_nonzero(np.ptp(points, axis=0))
+    if len(points) < _LANDMARKS or not 1 < n_varying <= _MOST_FEATURES_WITH_GAPS:
+        return 0.0
+    rng, index = np.random.default_rng(0), SearchIndex(points, n_jobs=n_jobs)
+    landmarks = points[rng.choice(len(points), _LANDMARKS, replace=False)]
+    # Partners of every rank, since the nearest landmarks lie along the same line.
+    ranked = SearchIndex(landmarks, n_jobs=n_jobs).query(landmarks, _LANDMARKS // 5, n_jobs)[1]
+    partners = landmarks[ranked[:, rng.integers(1, ranked.shape[1], _PARTNERS)]]
+    probes = partners + rng.random((_LANDMARKS, _PARTNERS, 1)) * (landmarks[:, None] - partners)
+    gap = np.median(index.query(probes.reshape(-1, points.shape[1]), 1, n_jobs)[0])
+    spacing = np.median(index.query(landmarks, 2, n_jobs)[0][:, 1])
+    return float(gap) if gap > _LEAST_GAP * spacing else 0.0
