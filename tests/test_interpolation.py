@@ -274,3 +274,15 @@ def test_swapped_columns_are_refused(sites):
     frame = pytest.importorskip("pandas").DataFrame(sites, columns=["a", "b"])
     with pytest.raises(ValueError, match="columns"):
         RBFInterpolator(frame, waves(sites))(frame[["b", "a"]])
+
+
+@pytest.mark.parametrize("neighbors", [None, 15])
+def test_empty_and_nan_queries_and_powers_are_scipys(sites, neighbors):
+    values = np.c_[waves(sites), sites[:, 0] * 1j]
+    ours = RBFInterpolator(sites, values, neighbors, degree=2)
+    theirs = outside.RBFInterpolator(sites, values, degree=2)
+    queries = np.array([sites[3], [np.nan, 0], sites[5]])
+    assert_allclose(ours(queries), theirs(queries), atol=1e-7)
+    assert np.isnan(ours.gradient(queries)).all(axis=(1, 2)).tolist() == [False, True, False]
+    assert ours(queries[:0]).shape == theirs(queries[:0]).shape == (0, 2)
+    assert ours.powers.tolist() == theirs.powers.tolist()

@@ -2,6 +2,7 @@ import copy
 import json
 import os
 import pickle
+import re
 import zipfile
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from settings_of_format_1 import CASES, course
+from sklearn import config_context
 from sklearn.base import clone
 from stored_models import FOLDER, LABELS, NORM, RECIPES, STEPS, X, Y, answers
 
@@ -22,6 +25,7 @@ from fastnets.models.mlp.regressor import _LOSSES
 from fastnets.storage import files as storage
 from fastnets.storage.encoding import Encoder
 from fastnets.storage.objects import MODELS, described
+from fastnets.storage.replacing import replacing
 
 CURRENT = FOLDER / f"v{storage.VERSION}"
 FILES = sorted(set(FOLDER.glob("v*/*.npz")) - set(FOLDER.glob("v*/expected.npz")))
@@ -126,6 +130,14 @@ def test_stored_files_still_answer(file):
     with np.load(file.with_name("expected.npz")) as expected:
         found = answers(fn.load(file), expected["queries"])
         np.testing.assert_allclose(found, expected[file.stem], rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_training_goes_on_from_format_1_as_it_would_have(name):
+    folder = FOLDER / "v1" / "settings"
+    with np.load(folder / "expected.npz") as expected:
+        found = course(fn.load(folder / f"{name}.npz"), name)
+        np.testing.assert_allclose(found, expected[name], rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["linear_sgd", "mlp_regressor", "rbf_regressor"])
@@ -247,6 +259,48 @@ def test_saving_again_keeps_links_and_permissions(tmp_path):
     fn.save(fn.LinearRegressor(alpha=2), tmp_path / "link")
     assert fn.load(tmp_path / "real").alpha == 2
     assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(os.name != "posix" or os.getuid(), reason="only root gives files away")
+def test_saving_again_keeps_the_owner(path):
+    path.touch()
+    os.chown(path, 1234, 4321)
+    fn.save(fn.LinearRegressor(), path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 4321)
+
+
+def test_drafts_of_killed_saves_do_not_pile_up(tmp_path, run_python):
+    for attempt in range(2):
+        run_python(f"""
+            import os, fastnets as fn
+            os.fsync = lambda file: os._exit(0)
+            fn.save(fn.LinearRegressor(), {str(tmp_path / str(attempt))!r})
+        """)
+        assert len(os.listdir(tmp_path)) == 1
+    with replacing(tmp_path / "slow") as file:
+        fn.save(fn.LinearRegressor(), tmp_path / "quick")
+        file.write(b"still at work")
+    assert sorted(os.listdir(tmp_path)) == ["quick", "slow"]
+
+
+def test_errors_name_the_file_and_not_its_draft(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"model\.npz'$"):
+        fn.save(fn.LinearRegressor(), tmp_path / "absent" / "model.npz")
+
+
+def test_metadata_requests_are_kept(path):
+    with config_context(enable_metadata_routing=True):
+        model = fn.LinearRegressor().set_fit_request(sample_weight="w").fit(X, Y)
+        model.set_score_request(sample_weight=False)
+    routing = reloaded(model, path).get_metadata_routing()
+    assert routing.fit.requests["sample_weight"] == "w"
+    assert routing.score.requests["sample_weight"] is False
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_files_hold_no_private_name_and_no_numbered_loss(name):
+    header = json.dumps(opened(CURRENT / f"{name}.npz")[0])
+    assert not re.search(r'"_\w+":|"loss": \d', header)
 
 
 def test_foreign_newer_and_edited_files(path):

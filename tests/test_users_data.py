@@ -1,0 +1,150 @@
+"""Data as users hold it gives the right answer, or an error that names the column."""
+
+import datetime
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from stored_models import QUERIES, RECIPES, X, Y
+
+import fastnets as fn
+import fastnets.dask
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+REGRESSORS = {
+    "linear": fn.LinearRegressor(),
+    "delta rule": fn.LinearRegressor(solver="sgd", random_state=0),
+    "mlp": fn.MLPRegressor(random_state=0),
+    "knn": fn.KNeighborsRegressor(),
+    "local": fn.LocallyWeightedRegressor(),
+    "regularization": fn.RegularizationNetwork(),
+    "rbf": fn.RBFNetworkRegressor(40, random_state=0),
+}
+every_regressor = pytest.mark.parametrize("name", REGRESSORS)
+every_frame = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+NAMES = ["size", "age", "weight"]
+
+
+@every_regressor
+@pytest.mark.parametrize("dtype", [bool, np.float32])
+def test_narrow_features_do_not_blur_large_targets(name, dtype, rng):
+    flags = (rng.random((400, 3)) < 0.5).astype(dtype)
+    y = 1.7e9 + flags @ np.array([5.0, 10, 20])
+    assert_allclose(clone(REGRESSORS[name]).fit(flags, y).predict(flags), y, rtol=0, atol=1)
+
+
+@pytest.mark.parametrize("name", ["linear", "knn"])
+@pytest.mark.parametrize(
+    ("x", "y", "result"), [("u1", "f8", "f8"), ("u1", "f4", "f4"), ("f4", "f8", "f4")]
+)
+def test_the_dtype_of_a_regression(name, x, y, result):
+    rows = abs(10 * X).astype(x)
+    assert clone(REGRESSORS[name]).fit(rows, Y.astype(y)).predict(rows).dtype == result
+
+
+@every_regressor
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sum_of_shares_is_constant(name, dtype, rng):
+    x, total = rng.random(300), rng.dirichlet(np.ones(6), 300).astype("f4").sum(axis=1)
+    rows = np.c_[x, total].astype(dtype)
+    model = clone(REGRESSORS[name]).fit(rows, 3 * x + rng.normal(0, 0.01, 300))
+    assert model.score(rows + dtype([0, 1e-3]), 3 * x) > 0.995
+
+
+def test_a_thermometer_does_not_code_rounding(rng):
+    totals = rng.dirichlet(np.ones(6), 50).astype("f4").sum(axis=1, keepdims=True)
+    assert np.ptp(totals) > 0
+    assert not fn.ThermometerEncoder().fit_transform(totals).any()
+
+
+def test_close_whole_numbers_are_no_rounding():
+    rows = np.float32(1e7) + np.arange(6, dtype=np.float32)[:, None]
+    assert_allclose(fn.LinearRegressor().fit(rows.astype(float), np.arange(6)).coef_, [1])
+
+
+@every_frame
+@pytest.mark.parametrize("n_rows", [5, 200])
+@pytest.mark.parametrize(
+    "value", [datetime.datetime(2020, 1, 1), datetime.timedelta(1), datetime.date(2020, 1, 1), "a"]
+)
+def test_columns_that_are_no_numbers_are_named(frame, n_rows, value):
+    numbers = np.arange(n_rows, dtype=float)
+    good, bad = (
+        frame({"a": numbers, "odd": numbers}),
+        frame({"a": numbers, "odd": [value] * n_rows}),
+    )
+    for call in (
+        lambda: fn.LinearRegressor().fit(bad, numbers),
+        lambda: fn.LinearRegressor().fit(good, bad),
+        lambda: fn.LinearRegressor().fit(good, numbers).predict(bad),
+        lambda: fn.kernel_matrix(bad),
+        lambda: fn.RBFInterpolator(bad, numbers),
+    ):
+        with pytest.raises(ValueError, match="Column 'odd'"):
+            call()
+
+
+@every_frame
+@pytest.mark.parametrize("name", [name for name in RECIPES if "interpolator" not in name])
+def test_a_gap_is_named_by_every_method(name, frame):
+    holed = X.copy()
+    holed[7, 1] = np.nan
+    good, bad = (frame(dict(zip(NAMES, rows.T, strict=True))) for rows in (X, holed))
+    model, y = clone(RECIPES[name]()), np.sign(Y)
+    with pytest.raises(ValueError, match="NaN in row 7, column 'age'"):
+        model.fit(bad, y)
+    model.fit(good, y)
+    methods = "predict predict_proba predict_interval decision_function gradient transform"
+    for method in (methods + " kneighbors kneighbors_graph radius_neighbors").split():
+        if hasattr(model, method):
+            with pytest.raises(ValueError, match="NaN in row 7, column 'age'"):
+                getattr(model, method)(bad)
+
+
+def test_gaps_are_named_in_other_tables():
+    good = pd.DataFrame(X, columns=NAMES)
+    bad = good.assign(age=good.age.where(good.index != 7))
+    for call in (
+        lambda: fn.kernel_matrix(good, bad),
+        lambda: fn.RBFInterpolator(bad, Y),
+        lambda: fn.LinearRegressor().fit(good, bad),
+        lambda: fn.LinearRegressor().fit(bad.astype("Float64"), Y),
+        lambda: fn.MLPRegressor().fit(good, Y, X_val=bad, y_val=Y),
+        lambda: fastnets.dask.fit(fn.LinearRegressor(), bad, Y),
+        lambda: fastnets.dask.predict(fn.LinearRegressor().fit(good, Y), bad).compute(),
+    ):
+        with pytest.raises(ValueError, match="NaN in row 7, column 'age'"):
+            call()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_fitted_attributes_cannot_be_edited_in_vain(name):
+    model = pickle.loads(pickle.dumps(RECIPES[name]()))
+    shown = [each for each in dir(model) if each[0] != "_" and each not in vars(model)]
+    values = {each: getattr(model, each, None) for each in shown}
+    arrays = {each: v for each, v in values.items() if isinstance(v, np.ndarray | list) and len(v)}
+    assert arrays
+    for attribute, value in arrays.items():
+        with pytest.raises(AttributeError):
+            setattr(model, attribute, value)
+        for part in value if isinstance(value, list) else [value]:
+            assert not (isinstance(part, np.ndarray) and part.flags.writeable)
+
+
+@pytest.mark.parametrize("model", [fn.LinearRegressor(), fn.KNeighborsClassifier()])
+def test_score_does_not_see_through_a_mask(model):
+    y = np.sign(Y)
+    with pytest.raises(ValueError, match="masked"):
+        model.fit(X, y).score(X, np.ma.masked_less(y, 0))
+
+
+def test_a_float_index_is_not_taken_for_row_numbers(rng):
+    rows = rng.normal(size=(300, 3))
+    table = pd.DataFrame(rows, index=rng.normal(size=300))
+    expected = fn.LinearRegressor().fit(rows, rows[:, 0]).predict(QUERIES)
+    assert_array_equal(fn.LinearRegressor().fit(table, table[0]).predict(QUERIES), expected)
