@@ -61,6 +61,20 @@ def test_relative_links_resolve(page):
     assert [link for link in links if not resolves(link)] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_linked_names_are_defined_where_the_link_leads(page):
+    def is_defined(name, path):
+        return re.search(rf"^ *(def|class) {name}\b|^{name} =", read(page.parent / path), re.M)
+
+    links = re.findall(r"\[`(\w+)`\]\(([^)]+\.py)\)", read(page))
+    assert [link for link in links if not is_defined(*link)] == []
+
+
+def test_the_only_prange_is_where_the_readme_says():
+    users = [path for path in (ROOT / "fastnets").rglob("*.py") if "prange(" in read(path)]
+    assert users == [ROOT / re.search(r"one `prange`, in \S+\((.+?)\)", read(PAGES[0]))[1]]
+
+
 def test_api_page_names_everything():
     named = re.findall(r"`(\w+)`", read(ROOT / "docs" / "api.md"))
     assert [name for name in PUBLIC if name.rpartition(".")[2] not in named] == []
