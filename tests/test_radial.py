@@ -112,3 +112,10 @@ def test_stated_steepness_holds(kernel):
     slopes = abs(twin.slope(kernel, np.geomspace(1e-9, 1e9, 99), 1.0))
     stated = RADIAL_FUNCTIONS[kernel].steepness
     assert slopes.max() == pytest.approx(stated) if stated < np.inf else slopes.max() > 20
+
+
+@each_kernel
+def test_stated_order_holds(kernel):
+    radial, s = RADIAL_FUNCTIONS[kernel], np.linspace(0.1, 3, 9)
+    polyharmonic = s**radial.order * (1 if radial.order % 2 else np.log(s))
+    assert np.allclose(twin.value(kernel, s, 1.0), polyharmonic) == radial.is_polyharmonic

@@ -40,6 +40,15 @@ class Source(NamedTuple):
     factor: Array
 
 
+class Sources(NamedTuple):
+    """Unless they are empty, ``labels`` pick each row's targets, and ``weights`` its weight."""
+
+    X: Source
+    y: Source
+    labels: Array
+    weights: Source
+
+
 class Chunk(NamedTuple):
     """Standardised examples, which start at position ``first`` of a pass over ``total``."""
 
@@ -117,15 +126,12 @@ def fill_chunk(
     thread: int,
     order: Order,
     first: int,
-    X: Source,
-    y: Source,
-    labels: Array,
-    weights: Source,
+    sources: Sources,
     rows: Array,
     chunk: Chunk,
     rows_per_task: int,
 ) -> None:
-    """Unless they are empty, ``labels`` pick each row's targets, and ``weights`` its weight."""
+    X, y, labels, weights = sources
     start = task * rows_per_task
     rows = rows[start : start + rows_per_task]
     list_rows(order, first + start, rows)

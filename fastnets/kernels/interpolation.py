@@ -62,6 +62,14 @@ class LocalResults(NamedTuple):
     """Whether the result needs a monomial that the sites cannot tell from others."""
 
 
+class _Queries(NamedTuple):
+    points: Array
+    neighbors: Array
+    jitter: float
+    differentiate: bool
+    per_task: int
+
+
 class _Scratch(NamedTuple):
     """One of each for every thread. Rows are whole vectors long, and zero past their ends."""
 
@@ -104,8 +112,8 @@ def interpolate_locally(
         scales=rows(2, d),
     )
     per_task = max(2**23 // (size**2 * (size + n_targets + d)), 1)
-    job = radial, sites, queries, neighbors, jitter, differentiate, scratch, results, per_task
-    run_tasks(_interpolate, -(-n // per_task), *job, n_jobs=n_jobs)
+    job = radial, sites, _Queries(queries, neighbors, jitter, differentiate, per_task)
+    run_tasks(_interpolate, -(-n // per_task), *job, scratch, results, n_jobs=n_jobs)
     return results
 
 
@@ -115,14 +123,11 @@ def _interpolate(
     thread: int,
     radial: RadialFunction,
     sites: Sites,
-    queries: Array,
-    neighbors: Array,
-    jitter: float,
-    differentiate: bool,
+    asked: _Queries,
     scratch: _Scratch,
     results: LocalResults,
-    per_task: int,
 ) -> None:
+    queries, neighbors, jitter, differentiate, per_task = asked
     system, columns, basis = scratch.system[thread], scratch.columns[thread], scratch.basis[thread]
     triangle, solution = scratch.triangle[thread], scratch.solution[thread]
     probes, scales = scratch.probes[thread], scratch.scales[thread, 0]

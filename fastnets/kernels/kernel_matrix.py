@@ -151,8 +151,18 @@ def _walk(
     if centers.origin is not None:
         measure, (X, norms) = _by_products, _shift(X, centers.origin, n_jobs)
     pairs = _Pairs(X, centers.panels, norms, centers.norms, centers.sigma, centers.n_points)
-    job = measure, consume, formula, pairs, weights, out, strips, n_rows, span
+    job = _Walk(measure, consume, formula, n_rows, span), pairs, weights, out, strips
     run_tasks(_walk_span, n_tasks, *job, n_jobs=n_jobs)
+
+
+class _Walk(NamedTuple):
+    measure: inlined
+    """Gives a tile of squared distances."""
+    consume: inlined
+    """Applies the formula to a strip of them, and stores or sums the values."""
+    formula: lanewise
+    rows_per_task: int
+    span_length: int
 
 
 class _Pairs(NamedTuple):
@@ -177,18 +187,9 @@ class _Strip(NamedTuple):
 
 @compiled
 def _walk_span(
-    task: int,
-    thread: int,
-    measure: inlined,
-    consume: inlined,
-    formula: lanewise,
-    pairs: _Pairs,
-    weights: Any,
-    out: Array,
-    strips: Array,
-    rows_per_task: int,
-    span_length: int,
+    task: int, thread: int, walk: _Walk, pairs: _Pairs, weights: Any, out: Array, strips: Array
 ) -> None:
+    measure, consume, formula, rows_per_task, span_length = walk
     (n, d), like, squared = pairs.X.shape, register_tile(pairs.X), strips[thread]
     span, group = divmod(task, -(-n // rows_per_task))
     last_column = min((span + 1) * span_length, pairs.n_columns)

@@ -7,6 +7,8 @@ so its other derivatives follow from these two:
 
 Slopes that are unbounded at r = 0 are finite there, which makes both products zero. A kernel that
 uses value and slope together pays for their exp, log or square root once.
+
+To add a function, write its two formulas and its row here, and its twin in ``reference.radial``.
 """
 
 import math
@@ -30,11 +32,17 @@ class RadialFunction(NamedTuple):
     """In more dimensions than this, nothing is known about definiteness."""
     steepness: float = math.inf
     """The most that φ can change, as a share of φ(0), for a unit change in s²."""
+    order: int = 0
+    """A polyharmonic f is s to this power, times log s if that is even. 0 for any other."""
+    reach: float = 1.0
+    """σ over the distance at which f bends: more than 1 if σ is where it ends."""
+    scipy_divisor: float = 1.0
+    """σ is 1 / ε, with SciPy's ε, divided by this."""
 
     @property
     def is_polyharmonic(self) -> bool:
         """Whether σ is a mere factor, up to a polynomial, and so no shape to be tuned."""
-        return self.min_degree >= 0 and self.sigma_power == 0
+        return self.order > 0
 
     def is_positive_definite(self, n_features: int) -> bool:
         return self.min_degree < 0 and n_features <= self.max_features
@@ -182,7 +190,7 @@ def thin_plate_spline_slope(squared: Lanes, sigma: Lanes) -> Lanes:
 
 
 RADIAL_FUNCTIONS = {
-    "gaussian": RadialFunction(gaussian, gaussian_slope, steepness=0.5),
+    "gaussian": RadialFunction(gaussian, gaussian_slope, steepness=0.5, scipy_divisor=2**0.5),
     "multiquadric": RadialFunction(
         multiquadric, multiquadric_slope, 1.0, min_degree=0, sign=-1.0, steepness=0.5
     ),
@@ -193,9 +201,11 @@ RADIAL_FUNCTIONS = {
     "exponential": RadialFunction(exponential, exponential_slope),
     "matern32": RadialFunction(matern32, matern32_slope, steepness=1.5),
     "matern52": RadialFunction(matern52, matern52_slope, steepness=5 / 6),
-    "wendland": RadialFunction(wendland, wendland_slope, max_features=3, steepness=10.0),
-    "linear": RadialFunction(linear, linear_slope, min_degree=0, sign=-1.0),
-    "cubic": RadialFunction(cubic, cubic_slope, min_degree=1),
-    "quintic": RadialFunction(quintic, quintic_slope, min_degree=2, sign=-1.0),
-    "thin_plate_spline": RadialFunction(thin_plate_spline, thin_plate_spline_slope, min_degree=1),
+    "wendland": RadialFunction(wendland, wendland_slope, max_features=3, steepness=10.0, reach=4.0),
+    "linear": RadialFunction(linear, linear_slope, min_degree=0, sign=-1.0, order=1),
+    "cubic": RadialFunction(cubic, cubic_slope, min_degree=1, order=3),
+    "quintic": RadialFunction(quintic, quintic_slope, min_degree=2, sign=-1.0, order=5),
+    "thin_plate_spline": RadialFunction(
+        thin_plate_spline, thin_plate_spline_slope, min_degree=1, order=2
+    ),
 }

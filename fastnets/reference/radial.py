@@ -36,6 +36,10 @@ _PROFILES: dict[str, tuple[int, Callable, Callable]] = {
 }
 
 
+def sigma_power(kernel: str) -> int:
+    return _PROFILES[kernel][0]
+
+
 def value(kernel: str, r: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
     power, profile, _ = _PROFILES[kernel]
     return np.float_power(sigma, power) * profile(r / sigma)

@@ -64,7 +64,7 @@ class Network:
         signals = deltas @ self.weights.T
         pulls = (2 * signals * slopes)[:, :, None] * scaled
         if self.shapes.ndim == 1:
-            power = {"multiquadric": 1, "inverse_multiquadric": -1}.get(self.kernel, 0)
+            power = radial.sigma_power(self.kernel)
             centers = -pulls.sum(axis=0)
             shapes = (signals * (power * values - 2 * r**2 * slopes)).sum(axis=0) / self.shapes
         elif self.shapes.ndim == 2:

@@ -65,12 +65,24 @@ class Fits(NamedTuple):
     rows: Array  # [query, point]: l itself, which needs ``variances``.
 
 
+class _Batch(NamedTuple):
+    """The fits to make: at ``centers[which]``, each from its place in ``source``."""
+
+    table: Array
+    rule: Rule
+    centers: Array
+    queries: Array
+    which: Array
+    source: Candidates | Scan
+    per_task: int
+
+
 class _Scratch(NamedTuple):
     squared: Array
     members: Array
     design: Array
     systems: Array  # The Gram matrix and the factor.
-    vectors: Array
+    vectors: Array  # The query's terms, the solution, and three for gradient descent.
 
 
 def fit_cost(n_terms: int, n_outputs: int, n_members: int, n_ridges: int) -> int:
@@ -110,8 +122,8 @@ def fit_locally(
     )
     descend = solver.descend if by_gradient else None
     smoother_row = _smoother_row if fits.variances.size else None
-    routines = find, descend, smoother_row
-    arguments = per_task, *routines, table, rule, centers, queries, which, source, fits, scratch
+    batch = _Batch(table, rule, centers, queries, which, source, per_task)
+    arguments = find, descend, smoother_row, batch, fits, scratch
     run_tasks(_fit_some, n_tasks, *arguments, n_jobs=n_threads)
 
 
@@ -241,23 +253,18 @@ def _product(a: Array, b: Array, count: int) -> float:
 def _fit_some(
     task: int,
     thread: int,
-    per_task: int,
     find: compiled,
     descend: compiled | None,
     smoother_row: compiled | None,
-    table: Array,
-    rule: Rule,
-    centers: Array,
-    queries: Array,
-    which: Array,
-    source: Candidates | Scan,
+    batch: _Batch,
     fits: Fits,
     scratch: _Scratch,
 ) -> None:
+    table, rule, centers, queries, which, source, per_task = batch
     squared, members = scratch.squared[thread], scratch.members[thread]
     design, vectors = scratch.design[thread], scratch.vectors[thread]
     gram, factor = scratch.systems[thread, 0], scratch.systems[thread, 1]
-    terms, solution = vectors[3], vectors[4]
+    terms, solution = vectors[0], vectors[1]
     n_terms, n_outputs = rule.n_terms, fits.values.shape[2]
     n_columns, n_slopes = n_terms + n_outputs, min(centers.shape[1], n_terms - 1)
     for place in range(task * per_task, min((task + 1) * per_task, len(which))):
@@ -285,7 +292,7 @@ def _fit_some(
             for output in range(n_outputs):
                 column, is_solved = n_terms + output, False
                 if descend is not None and is_easy:
-                    is_solved = descend(gram, n_terms, ridge, column, solution, vectors)
+                    is_solved = descend(gram, n_terms, ridge, column, solution, vectors[2:])
                 if not is_solved:
                     solver.solve(factor, n_terms, is_triangular, column, solution)
                 fits.values[i, r, output] = _product(terms, solution, 1 + n_slopes)

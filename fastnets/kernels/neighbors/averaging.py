@@ -92,10 +92,14 @@ def _average_rows(
 
 @inlined
 def _give_places(weighting: Weighting, ids: Array, places: Array) -> float:
+    if len(weighting.copies) == 0:  # This spares a chain of dependent sums.
+        for j in range(len(ids)):
+            places[j] = j < weighting.k
+            keep_rolled()
+        return float(min(len(ids), weighting.k))
     n_filled = 0.0
     for j in range(len(ids)):
-        copies = weighting.copies[ids[j]] if len(weighting.copies) else 1.0
-        before, n_filled = n_filled, min(n_filled + copies, weighting.k)
+        before, n_filled = n_filled, min(n_filled + weighting.copies[ids[j]], weighting.k)
         places[j] = n_filled - before
         keep_rolled()
     return n_filled

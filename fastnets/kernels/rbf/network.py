@@ -53,6 +53,16 @@ class Network(NamedTuple):
     layout: Layout
 
 
+class _Rows(NamedTuple):
+    """Rows to pass through a network."""
+
+    network: Network
+    state: Array
+    X: Array
+    per_task: int
+    scratch: Array
+
+
 def lay_out(m: int, d: int, k: int, n_shape_numbers: int, dtype: np.dtype) -> Layout:
     lanes = panel_width(dtype)
     n_panels = -(-m // lanes)
@@ -175,23 +185,13 @@ def fill_design(
     """``out[i, j] = formula(r², σ)``. Columns past the units are left alone."""
     rows = _rows_per_task(network.layout)
     scratch = aligned_zeros((thread_count(n_jobs), BLOCK_ROWS * panel_width(X.dtype)), X.dtype)
-    job = formula, network.shape, network.layout, state, X, rows, scratch, out
-    run_tasks(_fill_rows, -(-len(X) // rows), *job, n_jobs=n_jobs)
+    job = _Rows(network, state, X, rows, scratch)
+    run_tasks(_fill_rows, -(-len(X) // rows), formula, job, out, n_jobs=n_jobs)
 
 
 @compiled
-def _fill_rows(
-    task: int,
-    thread: int,
-    formula: lanewise,
-    shape: Shape,
-    layout: Layout,
-    state: Array,
-    X: Array,
-    rows: int,
-    scratch: Array,
-    out: Array,
-) -> None:
+def _fill_rows(task: int, thread: int, formula: lanewise, job: _Rows, out: Array) -> None:
+    (_, shape, layout), state, X, rows, scratch = job
     step, stride = width(unit_row(X)), out.shape[1]
     for row in range(task * rows, min((task + 1) * rows, len(X)), BLOCK_ROWS):
         for panel in range(layout.n_panels):
@@ -217,22 +217,14 @@ class Predictor:
             return outputs
         rows = _rows_per_task(layout)
         n_tasks = -(-len(X) // rows)
-        job = self._network, self._state, X, rows, _scratch(layout, X, n_tasks, n_jobs)
-        run_tasks(_predict_rows, n_tasks, *job, outputs.ravel(), n_jobs=n_jobs)
+        job = _Rows(self._network, self._state, X, rows, _scratch(layout, X, n_tasks, n_jobs))
+        run_tasks(_predict_rows, n_tasks, job, outputs.ravel(), n_jobs=n_jobs)
         return outputs
 
 
 @compiled
-def _predict_rows(
-    task: int,
-    thread: int,
-    network: Network,
-    state: Array,
-    X: Array,
-    rows: int,
-    scratch: Array,
-    outputs: Array,
-) -> None:
+def _predict_rows(task: int, thread: int, job: _Rows, outputs: Array) -> None:
+    network, state, X, rows, scratch = job
     for row in range(task * rows, min((task + 1) * rows, len(X)), BLOCK_ROWS):
         block = outputs[row * network.layout.n_outputs :]
         _predict_block(network, state, X[row : row + BLOCK_ROWS], scratch[thread], block)
@@ -260,36 +252,17 @@ def weight_gradient(
     rows = max(4 * _rows_per_task(layout), -(-len(X) // most_tasks))
     n_tasks, errors = -(-len(X) // rows), np.empty(y.shape, X.dtype)
     sums = aligned_zeros((n_tasks, layout.n_panels, layout.n_outputs, lanes), X.dtype)
-    job = (
-        network,
-        state,
-        X,
-        y,
-        weights,
-        rows,
-        _scratch(layout, X, n_tasks, n_jobs),
-        errors.ravel(),
-        sums,
-    )
-    run_tasks(_correlate_rows, n_tasks, *job, n_jobs=n_jobs)
+    job = _Rows(network, state, X, rows, _scratch(layout, X, n_tasks, n_jobs))
+    run_tasks(_correlate_rows, n_tasks, job, y, weights, errors.ravel(), sums, n_jobs=n_jobs)
     by_unit = sums.sum(axis=0).transpose(0, 2, 1).reshape(-1, layout.n_outputs)
     return by_unit[: layout.n_centers], errors.sum(axis=0)
 
 
 @compiled
 def _correlate_rows(
-    task: int,
-    thread: int,
-    network: Network,
-    state: Array,
-    X: Array,
-    y: Array,
-    weights: Array,
-    rows: int,
-    scratch: Array,
-    errors: Array,
-    sums: Array,
+    task: int, thread: int, job: _Rows, y: Array, weights: Array, errors: Array, sums: Array
 ) -> None:
+    network, state, X, rows, scratch = job
     like, n_outputs, last = unit_row(X), y.shape[1], min((task + 1) * rows, len(X))
     for row in range(task * rows, last, BLOCK_ROWS):
         stop = min(row + BLOCK_ROWS, last)

@@ -42,7 +42,9 @@ from fastnets.runtime import Array, Team, compiled, inlined, spread
 from fastnets.simd import (
     TILE_ROWS,
     Panel,
+    Part,
     Tile,
+    carve,
     fma,
     keep_rolled,
     lane_numbers,
@@ -78,10 +80,40 @@ def panels_per_group(layout: Layout) -> int:
     return min(-(-layout.n_panels // 2), _MOST_PANELS_PER_GROUP)
 
 
+class _Lengths(NamedTuple):
+    """Of a slab's scratch, which has three tables ``[row, unit]`` for each panel, then groups."""
+
+    table: int
+    panels: int
+    group: int
+    """A spare table, and the group's share of the outputs."""
+
+
+class _SampleScratch(NamedTuple):
+    """The per-sample rule's: a number for each unit, or for each output."""
+
+    squared: Part
+    values: Part
+    slopes: Part
+    errors: Part
+
+
+@inlined
+def _slab_layout(layout: Layout, n_rows: int, lanes: int) -> _Lengths:
+    table, outputs = n_rows * lanes, n_rows * (layout.size - layout.biases_at)
+    return _Lengths(table, _TABLES_PER_PANEL * layout.n_panels * table, table + outputs)
+
+
+@inlined
+def _sample_layout(layout: Layout, lanes: int) -> _SampleScratch:
+    size, overhang = layout.n_panels * lanes, TILE_ROWS * lanes  # ``measure`` writes whole tiles.
+    return _SampleScratch(size + overhang, size, size, layout.size - layout.biases_at)
+
+
 def scratch_size(layout: Layout, dtype: np.dtype) -> int:
     lanes, n_groups = panel_width(dtype), -(-layout.n_panels // panels_per_group(layout))
-    per_group = lanes + layout.size - layout.biases_at
-    return _SLAB_ROWS * (_TABLES_PER_PANEL * layout.n_panels * lanes + n_groups * per_group)
+    slab = _slab_layout.function(layout, _SLAB_ROWS, lanes)
+    return max(slab.panels + n_groups * slab.group, sum(_sample_layout.function(layout, lanes)))
 
 
 class _Pass(NamedTuple):
@@ -90,25 +122,21 @@ class _Pass(NamedTuple):
     model: Trainable
     state: Array
     scratch: Array
-    """Three tables ``[row, unit]`` for each panel; then each group's spare table and outputs."""
-    n_rows: int
-    """Of a table."""
+    lengths: _Lengths
     X: Array
     slab: Slab
 
 
 @inlined
 def _table(work: _Pass, panel: int, which: int) -> int:
-    return (panel * _TABLES_PER_PANEL + which) * work.n_rows * width(unit_row(work.X))
+    return (panel * _TABLES_PER_PANEL + which) * work.lengths.table
 
 
 @inlined
 def _group_tables(work: _Pass, group: int) -> tuple[int, int]:
     """Where a group's spare table and its outputs start."""
-    layout, spare_size = work.model.network.layout, _table(work, 0, 1)
-    size = spare_size + work.n_rows * (layout.size - layout.biases_at)
-    start = _table(work, layout.n_panels, 0) + group * size
-    return start, start + spare_size
+    start = work.lengths.panels + group * work.lengths.group
+    return start, start + work.lengths.table
 
 
 @inlined
@@ -136,8 +164,8 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
     team, model, state, scratch = context
     layout, start, stop = model.network.layout, slab.start, slab.stop
     n_rows, n_groups = stop - start, -(-layout.n_panels // model.panels_per_group)
-    table_rows = -(-n_rows // TILE_ROWS) * TILE_ROWS
-    work = _Pass(model, state, scratch, table_rows, chunk.X[start:stop], slab)
+    lengths = _slab_layout(layout, -(-n_rows // TILE_ROWS) * TILE_ROWS, width(unit_row(state)))
+    work = _Pass(model, state, scratch, lengths, chunk.X[start:stop], slab)
 
     spread(team, _forward, n_groups, (work,))
     errors = scratch[_group_tables(work, 0)[1] :][: n_rows * layout.n_outputs]
@@ -262,13 +290,14 @@ def train_samples(
     (radial, shape, layout), rates, _ = model
     like, vector, X, k, loss = unit_row(state), zeros(state), chunk.X, layout.n_outputs, 0.0
     lanes, size = width(like), layout.n_panels * width(like)
-    squared, values, slopes = scratch, scratch[size:], scratch[2 * size :]
-    errors, last = scratch[3 * size :], units_of(layout, state, layout.n_panels - 1)
+    squared, values, slopes, errors = carve(scratch, _sample_layout(layout, lanes))
+    last = units_of(layout, state, layout.n_panels - 1)
     store(state, last.shapes_at, own_sigma(last))  # So that no division needs a mask.
     for panel in range(layout.n_panels):
         measure(shape, units_of(layout, state, panel), X[:1], squared[panel * lanes :])
 
     for row in range(len(X)):
+        # The forward pass, and the errors.
         for at in range(0, size, width(vector)):
             r2, sigma = load(squared, at, vector), load(state, layout.shapes_at + at, vector)
             store(values, at, radial.value(r2, sigma))
@@ -285,6 +314,7 @@ def train_samples(
             loss += 0.5 * errors[output] * error
         store(values, size - lanes, only_real(last, load(values, size - lanes, like), 0.0))
 
+        # The updates: of the weights and widths, then the centres, then the biases.
         step = planned_step(plan, chunk.first + row, 1)
         learning, stretching = rescaled(step, rates.weights, 1.0), rescaled(step, rates.shapes, 0.0)
         for panel in range(layout.n_panels):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastnets.kernels.examples import Chunk, Order, Source, fill_chunk, list_rows
+from fastnets.kernels.examples import Chunk, Order, Source, Sources, fill_chunk, list_rows
 from fastnets.kernels.randomness import add_noise, mix
 from fastnets.models.data.arrays import compute_dtype, contiguous, is_native
 from fastnets.models.data.inputs import as_matrix, finite
@@ -204,7 +204,7 @@ class Examples:
         rows_per_task = (
             len(rows) if n_jobs == 1 else max(_NUMBERS_PER_TASK // X.values.shape[1], 16)
         )
-        arguments = order, first, X, y, labels, weights, rows, chunk, rows_per_task
+        arguments = order, first, Sources(X, y, labels, weights), rows, chunk, rows_per_task
         run_tasks(fill_chunk, -(-len(rows) // rows_per_task), *arguments, n_jobs=n_jobs)
         if self.weights is not None and not chunk.weights.all():
             # A row without weight may hold any placeholder, and 0 times an overflow is NaN.
