@@ -39,10 +39,6 @@ LAYER = np.dtype(
     ]
 )
 
-# The numbers by which models name their losses: places in ``losses.LOSSES``.
-HUBER, ABSOLUTE, POISSON, LOGISTIC, SOFTMAX = LOSSES = range(5)
-SQUARED = HUBER  # With the default ``huber_delta``.
-
 
 class Objective(NamedTuple):
     loss: int = 0

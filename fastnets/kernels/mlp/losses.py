@@ -91,10 +91,6 @@ LOSSES = {
 _FORMULAS, _LINKS = zip(*LOSSES.values(), strict=True)
 
 
-def loss_name(loss: str | int) -> str:
-    return loss if isinstance(loss, str) else list(LOSSES)[loss]
-
-
 def loss_number(name: str) -> int:
     """How a kernel is told which loss to use."""
     return list(LOSSES).index(name)

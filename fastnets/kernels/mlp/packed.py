@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastnets.kernels.mlp.layout import N_WORK_ARRAYS, Objective
-from fastnets.kernels.mlp.losses import LOSSES, identity, loss_name
+from fastnets.kernels.mlp.losses import LOSSES, identity
 from fastnets.kernels.mlp.packing import Blueprint, pack
 from fastnets.kernels.mlp.predict import Predictor, Scratch, Units, differentiate_rows, predict_rows
 from fastnets.kernels.mlp.predict_linear import MOST_OUTPUTS, predict_linear_rows
@@ -61,7 +61,7 @@ class PackedNetwork:
 
 
 def _prediction_task(blueprint: Blueprint) -> compiled:
-    has_link = LOSSES[loss_name(blueprint.loss)].link is not identity
+    has_link = LOSSES[blueprint.loss].link is not identity
     is_linear = blueprint.activations == ("identity",) and not has_link
     return (
         predict_linear_rows if is_linear and blueprint.n_outputs <= MOST_OUTPUTS else predict_rows

@@ -9,7 +9,7 @@ import numpy as np
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.convolution import Convolution
 from fastnets.kernels.mlp.layout import LAYER, PANEL_VECTORS, Net, Objective
-from fastnets.kernels.mlp.losses import loss_name, loss_number
+from fastnets.kernels.mlp.losses import loss_number
 from fastnets.runtime import CACHE_LINE_BYTES, Array
 from fastnets.simd import TILE_ROWS, lane_count, round_up
 
@@ -28,7 +28,7 @@ class Blueprint(Protocol):
     @property
     def activations(self) -> tuple[str, ...]: ...
     @property
-    def loss(self) -> str | int: ...
+    def loss(self) -> str: ...
     @property
     def filters(self) -> Any: ...
     @property
@@ -95,7 +95,7 @@ def pack(
     net = Net(
         layers,
         convolution,
-        objective._replace(loss=loss_number(loss_name(a.loss)), n_hints=a.n_hints),
+        objective._replace(loss=loss_number(a.loss), n_hints=a.n_hints),
         a.n_inputs,
         a.n_outputs - a.n_hints,
         inputs,

@@ -94,10 +94,9 @@ def _sigma_and_factor(base: Problem, epsilon: float, unit: float) -> tuple[float
     """σ, and the factor from SciPy's kernel, and so from its smoothing, to ours."""
     radial = base.radial
     with np.errstate(over="ignore", divide="ignore"):
-        sigma = 1 / (np.float64(epsilon) * unit) / (2**0.5 if base.kernel == "gaussian" else 1)
+        sigma = 1 / (np.float64(epsilon) * unit) / radial.scipy_divisor
         if radial.is_polyharmonic and base.degree >= radial.min_degree:
-            order = {"linear": 1, "thin_plate_spline": 2, "cubic": 3, "quintic": 5}[base.kernel]
-            return 1.0, float(np.clip(sigma**order, 1e-250, 1e250))
+            return 1.0, float(np.clip(sigma**radial.order, 1e-250, 1e250))
     if not 1e-100 < sigma < 1e100:
         raise ValueError(f"epsilon={epsilon:g} is out of all proportion to the sites' spread.")
     return float(sigma), float(sigma**radial.sigma_power)

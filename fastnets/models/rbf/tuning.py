@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from fastnets.kernels.examples import Chunk
+from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.models.data.copies import merge_copies
 from fastnets.models.rbf.centers import spacing
 from fastnets.models.rbf.layer import HiddenLayer
@@ -99,7 +100,7 @@ class Spectrum:
 
 def local_sigma(layer: HiddenLayer, X: Array, n_jobs: int | None) -> float:
     """A width at which neighbouring units overlap, whatever the targets."""
-    reach = 4 if layer.kernel == "wendland" else 1  # Its σ is where it ends, not where it bends.
+    reach = RADIAL_FUNCTIONS[layer.kernel].reach
     return reach * spacing(layer.centers, X[:_TRIAL_ROWS], n_jobs)
 
 
