@@ -6,8 +6,8 @@ Compiled code cannot allocate, so it counts no references, and its arithmetic is
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
-import numpy as np
 from numba import from_dtype, typeof, types
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from fastnets.runtime.cache import compile_cached
@@ -75,22 +75,25 @@ class inlined(compiled):
 
 def _fingerprint(values: tuple[Any, ...]) -> Hashable:
     """Tells apart the values that ``_numba_type`` does, in a fraction of its time."""
-    marks: list[Any] = [type(values)]
-    for value in values:
-        kind = type(value)
-        if kind is int or kind is float:
-            marks.append(kind)
-        elif isinstance(value, np.ndarray):
-            marks += value.ndim, value.dtype, value.flags.c_contiguous
-        elif isinstance(value, tuple):
-            marks.append(_fingerprint(value))
-        else:
-            marks.append(value if isinstance(value, Routine) else kind)
+    marks: list[Any] = []
+    groups = [values]
+    for group in groups:  # Nested tuples join the queue, which is quicker than recursion.
+        for value in group:
+            kind = type(value)
+            if kind is int or kind is float:
+                marks.append(kind)
+            elif kind is ndarray or isinstance(value, ndarray):
+                marks += value.ndim, value.dtype, value.flags.c_contiguous
+            elif isinstance(value, tuple):
+                marks += kind, len(value)
+                groups.append(value)
+            else:
+                marks.append(value if isinstance(value, Routine) else kind)
     return tuple(marks)
 
 
 def _numba_type(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, ndarray):
         layout = "C" if value.flags.c_contiguous else "A"
         return types.Array(from_dtype(value.dtype), value.ndim, layout)
     if isinstance(value, tuple):

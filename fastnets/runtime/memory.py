@@ -32,9 +32,7 @@ def _left_in_groups() -> Iterator[int]:
             if controller in _GROUP_FILES:
                 group = Path(path.lstrip("/"))
                 for folder in (group, *group.parents):
-                    with suppress(
-                        OSError, ValueError
-                    ):  # It is out of sight, or its limit is "max".
+                    with suppress(OSError, ValueError):  # It is hidden, or its limit is "max".
                         yield _left_in(_GROUPS / controller / folder, *_GROUP_FILES[controller])
 
 

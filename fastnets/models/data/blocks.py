@@ -11,6 +11,7 @@ from fastnets.models.data.inputs import refuse_non_finite
 from fastnets.runtime import Array
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def in_blocks(
     compute: Callable[[Array], Array],
     X: Array,
@@ -24,13 +25,12 @@ def in_blocks(
     ``compute`` gets finite rows in X's dtype and layout, and may use ``spare`` numbers for each.
     """
     out = np.empty((len(X), *shape), dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for rows in row_slices(len(X), 8 * (X.shape[1] + math.prod(shape) + spare)):
-            refuse_non_finite(X[rows], name, rows.start)
-            block = out[rows]
-            block[...] = found = compute(X[rows]).reshape(block.shape)
-            if found.dtype.kind == "f" and np.count_nonzero(np.isfinite(block)) < block.size:
-                raise overflow(out.dtype)
+    for rows in row_slices(len(X), 8 * (X.shape[1] + math.prod(shape) + spare)):
+        given, block = X[rows], out[rows]
+        refuse_non_finite(given, name, rows.start)
+        block[...] = found = compute(given).reshape(block.shape)
+        if found.dtype.kind == "f" and np.count_nonzero(np.isfinite(block)) < block.size:
+            raise overflow(out.dtype)
     return out
 
 

@@ -29,8 +29,10 @@ def refuse_hidden_values(values: Any, name: str) -> None:
 
 def as_numeric(values: ArrayLike, name: str) -> Array:
     """An array of real numbers in any layout and dtype. Its values are not read."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     refuse_hidden_values(values, name)
-    if type(values) is not np.ndarray and is_frame(values):
+    if is_frame(values):
         refuse_times(values, name)
     try:
         array = np.asarray(values)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastnets.models.data.blocks import in_blocks, overflow
+from fastnets.models.data.frames import BadCell
 from fastnets.models.data.inputs import check_integer
 from fastnets.models.data.records import Fit, require, require_table
 from fastnets.models.data.scaling import Scaling
@@ -64,13 +65,13 @@ class InterpolationFit(Fit, stored_as="interpolation_fit"):
     def evaluate(self, x: Array, differentiate: bool, n_jobs: int | None) -> Array:
         """With a last axis for the features, or of length 1. A query with a NaN gets NaN."""
         shape = *self.d_shape, x.shape[1] if differentiate else 1
-        if x.dtype.kind == "f" and x.size and np.isnan(x.min()):
+        try:
+            out = self._columns_at(x, differentiate, n_jobs)
+        except BadCell:
             is_known = ~np.isnan(x).any(axis=1)
             stand_ins = np.where(np.c_[is_known], x, self.typical_row)
-            out = self.evaluate(stand_ins, differentiate, n_jobs)
+            out = self._columns_at(stand_ins, differentiate, n_jobs)
             out[~is_known] = np.nan
-            return out
-        out = self._columns_at(x, differentiate, n_jobs)
         return (out[:, ::2] + 1j * out[:, 1::2] if self.is_complex else out).reshape(len(x), *shape)
 
     def _columns_at(self, x: Array, differentiate: bool, n_jobs: int | None) -> Array:

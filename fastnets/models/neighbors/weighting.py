@@ -99,7 +99,7 @@ def _averages(
                 parts = (short[part] for part in row_slices(len(short), 8 * length))
                 pending += [(rows[part], block[part], length) for part in parts]
                 rows, values, totals = (each[n_filled == k] for each in (rows, values, totals))
-            if not totals.all():
+            if np.count_nonzero(totals) < len(totals):
                 raise ValueError("All the neighbours of some query have a weight of zero.")
             yield rows, values
 
