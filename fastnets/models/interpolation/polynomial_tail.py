@@ -7,7 +7,10 @@ from typing import Self
 import numpy as np
 
 from fastnets.models.data.records import INDEX, Record, require, require_table
+from fastnets.models.data.scaling import spans_more_than_rounding
 from fastnets.runtime import Array
+
+_NARROW = 1e-4  # Of the widest coordinate. A wider one shapes the distances, whatever its origin.
 
 
 def monomial_powers(n_features: int, degree: int) -> Array:
@@ -35,15 +38,17 @@ class PolynomialTail(Record, stored_as="polynomial_tail"):
 
     @classmethod
     def around(cls, points: Array, degree: int) -> Self:
-        """Leaves out the coordinates in which all points agree."""
+        """Leaves out the coordinates in which all points agree, but for rounding."""
         low, high = np.array([(column.min(), column.max()) for column in points.T]).T
-        axes, places = np.flatnonzero(high > low).tolist(), {}
+        is_wide = high - low > _NARROW * (high - low).max()
+        varies = is_wide if is_wide.all() else is_wide | spans_more_than_rounding(points, low, high)
+        axes, places = np.flatnonzero(varies).tolist(), {}
         table: list[tuple[int, int]] = []
         for order in range(degree + 1):
             for factors in combinations_with_replacement(axes, order):
                 places[factors] = len(table)
                 table.append((places[factors[:-1]], factors[-1]) if factors else (0, 0))
-        radii = np.where(high > low, (high - low) / 2, 1.0)
+        radii = np.where(varies, (high - low) / 2, 1.0)
         return cls(np.array(table, np.intp).reshape(-1, 2), (low + high) / 2, radii)
 
     def values(self, X: Array) -> Array:
