@@ -70,3 +70,31 @@ def test_rows_that_cannot_be_paired_are_refused():
     frame = frame.persist()
     model = fit(fn.LinearRegressor(), frame[["a", "b"]].values, frame.clean.compute())
     assert_allclose(model.coef_, [3, -2])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda f: fn.KNeighborsRegressor().fit(f[["a", "b"]], f.y),
+        lambda f: fn.LinearRegressor().fit(f[["a", "b"]].compute(), f.y),
+        lambda f: fn.LinearRegressor().fit(TABLE[["a"]], TABLE.y).score(f[["a"]], f.y),
+        lambda f: fn.RBFInterpolator(f[["a", "b"]].values, f.y.values, neighbors=9),
+        lambda f: fn.lowess(f.a, f.y),
+        lambda f: fit(
+            fn.LinearRegressor(solver="sgd"), f[["a"]], f.y, X_val=f[["a"]].compute(), y_val=f.y
+        ),
+    ],
+)
+def test_what_would_be_computed_apart_is_refused(call):
+    with pytest.raises(ValueError, match="comes from a Dask shuffle"):
+        call(shuffled("set_index"))
+
+
+def test_a_models_own_fit_takes_a_persisted_frame():
+    frame = shuffled("set_index").persist()
+    assert_allclose(fn.LinearRegressor().fit(frame[["a", "b"]], frame.clean).coef_, [3, -2])
+
+
+def test_an_autoencoder_validates_on_shuffled_rows():
+    X = shuffled("set_index")[["a", "b"]]
+    assert len(fit(fn.Autoencoder(max_iter=2, tol=None), X, X_val=X).validation_curve_) == 2

@@ -148,3 +148,27 @@ def test_a_float_index_is_not_taken_for_row_numbers(rng):
     table = pd.DataFrame(rows, index=rng.normal(size=300))
     expected = fn.LinearRegressor().fit(rows, rows[:, 0]).predict(QUERIES)
     assert_array_equal(fn.LinearRegressor().fit(table, table[0]).predict(QUERIES), expected)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_dates_are_refused_in_score_and_on_their_way_to_dask(library):
+    frame = library.DataFrame({"a": [0.5, 1.5], "when": [datetime.datetime(2020, 1, 1)] * 2})
+    model = fn.LinearRegressor().fit(np.eye(2), np.eye(2))
+    for call in (
+        lambda: fastnets.dask.fit(fn.LinearRegressor(), frame, [0.0, 1.0]),
+        lambda: fastnets.dask.predict(model, frame),
+        lambda: fastnets.dask.kneighbors(np.eye(2), frame, 1),
+        lambda: model.score(np.eye(2), frame),
+    ):
+        with pytest.raises(ValueError, match=r"Column 'when' of \w holds dates"):
+            call()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("neighbors", [None, 20])
+def test_an_interpolant_has_no_slope_along_rounding(rng, neighbors, dtype):
+    sites, queries = rng.normal(size=(60, 3)).astype(dtype), rng.normal(size=(5, 3))
+    sites[:, 2], queries[:, 2], values = 0.3, 0.301, np.sin(sites[:, 0])
+    expected = fn.RBFInterpolator(sites, values, neighbors)(queries)
+    sites[::2, 2] = np.nextafter(sites[0, 2], dtype(1))
+    assert_allclose(fn.RBFInterpolator(sites, values, neighbors)(queries), expected, atol=1e-6)

@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from fastnets.models.data.frames import BadCell, refuse_times
-from fastnets.models.data.inputs import refuse_hidden_values
+from fastnets.models.data.frames import BadCell, is_frame, refuse_times
+from fastnets.models.data.inputs import as_numeric, refuse_hidden_values
 from fastnets.runtime.resources import blas_threads
 
 _BLOCK_BYTES, _MERGED_AT_ONCE = 2**25, 8
@@ -25,6 +25,8 @@ def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
         values = values.map_partitions(partition_reader(values, name))
     elif not isinstance(values, da.Array):
         refuse_hidden_values(values, name)
+        if is_frame(values) and not _may_hold_labels(values, name):
+            values = as_numeric(values, name)
         # A lazy result must not see later edits, but a file may not fit in memory.
         values = _in_blocks(np.array(values, ndmin=1, copy=not isinstance(values, np.memmap)))
     if values.ndim not in (1, 2):
@@ -41,7 +43,7 @@ def partition_reader(frame: Any, name: str) -> Callable[[Any], np.ndarray]:
     if frame.ndim == 1:
         return np.asarray
     dtypes = list(frame.dtypes)
-    if name.startswith("y") and len(dtypes) == 1 and dtypes[0].kind != "f":  # Maybe labels.
+    if _may_hold_labels(frame, name) and dtypes[0].kind != "f":
         return lambda partition: np.asarray(partition.iloc[:, 0])[:, None]
     refuse_times(frame, name)
     for column, dtype in zip(frame.columns, dtypes, strict=True):
@@ -50,6 +52,10 @@ def partition_reader(frame: Any, name: str) -> Callable[[Any], np.ndarray]:
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
     common = np.result_type(*dtypes) if dtypes and is_plain else float
     return lambda partition: partition.astype(common).to_numpy()
+
+
+def _may_hold_labels(frame: Any, name: str) -> bool:
+    return name.startswith("y") and len(frame.columns) == 1
 
 
 def _in_blocks(array: np.ndarray) -> da.Array:

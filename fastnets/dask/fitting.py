@@ -21,8 +21,9 @@ from fastnets.dask.arrays import (
 )
 from fastnets.dask.blocks import Block, Blocks
 from fastnets.dask.examples import ClusterExamples
-from fastnets.dask.shuffles import in_step, unordered_shuffles
+from fastnets.dask.shuffles import in_step
 from fastnets.models.data.arrays import for_random_access
+from fastnets.models.data.frames import unordered_shuffles
 from fastnets.models.data.inputs import as_matrix, as_numeric, as_sample_weight, check_integer
 from fastnets.models.data.scaling import Moments
 from fastnets.models.estimator.base import as_labels, as_targets
@@ -77,10 +78,10 @@ def fit(
         raise ValueError("Shards need batches. Give batch_size as a number, or use solver='lbfgs'.")
     if rows_per_round is not None:
         check_integer(rows_per_round, "rows_per_round")
-    X_val, y_val = fit_params.get("X_val"), fit_params.get("y_val")
-    if dask.is_dask_collection(X_val) and y_val is not None:
-        rows, fit_params["y_val"] = compute(in_step(X_val=X_val, y_val=y_val))
-        fit_params["X_val"] = named_like(X_val, rows)
+    if dask.is_dask_collection(X_val := fit_params.get("X_val")):
+        pair = {name: fit_params[name] for name in ("X_val", "y_val") if name in fit_params}
+        fit_params.update(zip(pair, compute(in_step(**pair)), strict=True))
+        fit_params["X_val"] = named_like(X_val, fit_params["X_val"])
     return model.fit(ClusterData(X, y, sample_weight, rows_per_round), None, **fit_params)
 
 

@@ -2,16 +2,12 @@
 
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
-from dask.utils import key_split
 
 from fastnets.dask.arrays import partition_reader, task
-
-# The tasks of those shuffles whose rows come out in another order each time.
-_UNORDERED = ("barrier", "shuffle-barrier")
+from fastnets.models.data.frames import unordered_shuffles
 
 
 def in_step(**collections: Any) -> list[Any]:
@@ -56,9 +52,3 @@ def _array_of(partitions: list[Delayed], frame: Any, name: str) -> da.Array:
     like = frame.map_partitions(read)
     blocks = [da.from_delayed(task(read)(part), like.shape, like.dtype) for part in partitions]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
-
-
-def unordered_shuffles(values: Any) -> frozenset[Any]:
-    values = values.to_delayed()[0] if hasattr(values, "to_dask_array") else values
-    graph = values.__dask_graph__() if dask.is_dask_collection(values) else {}
-    return frozenset(key for key in graph if key_split(key) in _UNORDERED)

@@ -1,4 +1,4 @@
-"""What the checks need to know of pandas and Polars frames, at little cost for a single row."""
+"""What the checks need to know of pandas, Polars and Dask frames, at little cost for one row."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -10,6 +10,8 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ADVICE = "Encode it as numbers, or drop it."
+# The tasks of Dask's shuffles whose rows come out in another order each time.
+_UNORDERED = ("barrier", "shuffle-barrier")
 
 
 def is_frame(values: Any) -> bool:
@@ -28,6 +30,16 @@ def refuse_other_columns(columns: list[str], name: str, others: list[str], other
     """Refuses the same features in another order. Different names may well mean the same."""
     if columns != others and sorted(columns) == sorted(others):
         raise ValueError(f"{name} has the columns {columns}, but {other} has them as {others}.")
+
+
+def unordered_shuffles(values: Any) -> frozenset[Any]:
+    """Those behind a Dask collection, and none for anything else."""
+    if not hasattr(values, "__dask_graph__"):
+        return frozenset()
+    from dask.utils import key_split
+
+    values = values.to_delayed()[0] if hasattr(values, "to_dask_array") else values
+    return frozenset(key for key in values.__dask_graph__() or () if key_split(key) in _UNORDERED)
 
 
 def refuse_times(frame: Any, name: str) -> None:

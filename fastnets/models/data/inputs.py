@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastnets.kernels.tables import copy_table
 from fastnets.models.data.arrays import contiguous, is_large_table, row_slices
-from fastnets.models.data.frames import BadCell, is_frame, refuse_first_bad_column, refuse_times
+from fastnets.models.data.frames import (
+    BadCell,
+    is_frame,
+    refuse_first_bad_column,
+    refuse_times,
+    unordered_shuffles,
+)
 from fastnets.runtime import Array
 
 _FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.
@@ -25,6 +31,11 @@ def refuse_hidden_values(values: Any, name: str) -> None:
         raise TypeError(f"{name} is sparse, but dense data is required. Use {name}.toarray().")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries. Fill or drop them first.")
+    if unordered_shuffles(values):
+        raise ValueError(
+            f"{name} comes from a Dask shuffle (set_index, sort_values, a merge), whose order "
+            "changes each time. Call frame.compute() before taking columns, or use fastnets.dask."
+        )
 
 
 def as_numeric(values: ArrayLike, name: str) -> Array:

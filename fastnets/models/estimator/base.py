@@ -113,9 +113,8 @@ class Regressor(RegressorMixin, Estimator):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², the share of the variance of y that the predictions explain."""
-        refuse_hidden_values(y, "y")
         refuse_hidden_values(sample_weight, "sample_weight")
-        return super().score(X, y, sample_weight)
+        return super().score(X, as_numeric(y, "y"), sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
