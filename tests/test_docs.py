@@ -8,6 +8,8 @@ import pytest
 from matplotlib import pyplot
 
 import fastnets
+from fastnets.kernels.radial import RADIAL_FUNCTIONS
+from fastnets.models.mlp.regressor import _LOSSES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -73,6 +75,18 @@ def test_linked_names_are_defined_where_the_link_leads(page):
 def test_the_only_prange_is_where_the_readme_says():
     users = [path for path in (ROOT / "fastnets").rglob("*.py") if "prange(" in read(path)]
     assert users == [ROOT / re.search(r"one `prange`, in \S+\((.+?)\)", read(PAGES[0]))[1]]
+
+
+@pytest.mark.parametrize(
+    ("names", "page", "owner"),
+    [
+        (RADIAL_FUNCTIONS, "docs/kernels.md", fastnets.kernel_matrix),
+        (_LOSSES, "docs/mlp.md", fastnets.MLPRegressor),
+    ],
+)
+def test_the_manual_lists_every_row_of_a_table(names, page, owner):
+    assert [name for name in names if f"`{name}`" not in read(ROOT / page)] == []
+    assert [name for name in names if f'"{name}"' not in owner.__doc__] == []
 
 
 def test_api_page_names_everything():
