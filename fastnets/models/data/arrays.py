@@ -12,12 +12,12 @@ from fastnets.runtime import Array
 
 BLOCK_BYTES = 2**23
 _MANY_VALUES = 2**16
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def compute_dtype(*arrays: Array | DTypeLike) -> np.dtype[Any]:
     """float32 if that holds every input exactly, else float64."""
-    is_single = np.result_type(*arrays, np.float32) == np.float32
-    return np.dtype(np.float32 if is_single else np.float64)
+    return _SINGLE if np.result_type(*arrays, _SINGLE) == _SINGLE else _DOUBLE
 
 
 def row_slices(n_rows: int, row_bytes: int) -> Iterator[slice]:
@@ -29,7 +29,7 @@ def row_slices(n_rows: int, row_bytes: int) -> Iterator[slice]:
 
 def has_plain_floats(array: Array) -> bool:
     """Whether a kernel that takes any layout can use the array where it is."""
-    return array.dtype in (np.float32, np.float64) and array.flags.aligned
+    return array.dtype in (_DOUBLE, _SINGLE) and array.flags.aligned
 
 
 def is_large_table(array: Array) -> bool:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -101,12 +101,6 @@ def finite_copy(array: Array, name: str, dtype: DTypeLike, n_jobs: int | None) -
         return copy
     checked = finite(array, name, dtype)
     return checked.copy() if np.may_share_memory(checked, array) else checked
-
-
-def finite_blocks(X: Array, name: str, dtype: DTypeLike) -> Iterator[tuple[slice, Array]]:
-    """Streams over X, which may be a memory map larger than memory."""
-    for rows in row_slices(len(X), X.shape[1] * np.dtype(dtype).itemsize):
-        yield rows, finite(X[rows], name, dtype, rows.start)
 
 
 def as_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from fastnets.kernels.neighbors.candidates import Neighbors
-from fastnets.models.data.inputs import check_integer, finite, finite_blocks
+from fastnets.models.data.arrays import row_slices
+from fastnets.models.data.inputs import check_integer, finite
 from fastnets.models.neighbors.search import SearchIndex, joined
 from fastnets.models.neighbors.space import SearchSpace
 from fastnets.runtime import Array
@@ -38,8 +39,11 @@ class Search(NamedTuple):
             )
         return k
 
-    def blocks(self) -> Iterator[tuple[slice, Array]]:
-        return finite_blocks(self.queries, "X", self.points.dtype)
+    def blocks(self, spare: int = 0) -> Iterator[tuple[slice, Array]]:
+        """The queries, checked, in blocks that leave room for ``spare`` numbers for each."""
+        X, dtype = self.queries, self.points.dtype
+        for rows in row_slices(len(X), X.shape[1] * dtype.itemsize + 8 * spare):
+            yield rows, finite(X[rows], "X", dtype, rows.start)
 
     def fill(self, block: Array, rows: Array | slice, found: Neighbors) -> None:
         """Finds the nearest to ``block``, which holds those ``rows`` of the queries, checked."""

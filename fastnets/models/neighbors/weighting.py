@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,7 +44,7 @@ def mean_targets(search: Search, rule: Rule, fit: NeighborsFit) -> Array:
     table = targets.reshape(len(targets), -1)
     means = np.empty((len(search.queries), table.shape[1]), dtype)
     for rows, values in _averages(search, rule, table, table.shape[1]):
-        means[rows] = finite(values, "The prediction", means.dtype)
+        means[rows] = finite(values, "The prediction", dtype)
     return means.reshape(-1, *targets.shape[1:])
 
 
@@ -67,7 +67,7 @@ def winning_classes(search: Search, rule: Rule, fit: NeighborsFit) -> Array:
     return labels
 
 
-def _votes(search: Search, rule: Rule, fit: NeighborsFit) -> Iterator[tuple[Array, int, Array]]:
+def _votes(search: Search, rule: Rule, fit: NeighborsFit) -> Iterator[tuple[Any, int, Array]]:
     codes, starts = np.asarray(fit.targets), [*accumulate(map(len, fit.classes or []), initial=0)]
     ballots = Ballots(codes.reshape(len(codes), -1), np.array(starts))
     for rows, tallies in _averages(search, rule, ballots, starts[-1]):
@@ -77,16 +77,14 @@ def _votes(search: Search, rule: Rule, fit: NeighborsFit) -> Iterator[tuple[Arra
 
 def _averages(
     search: Search, rule: Rule, table: Array | Ballots, n_columns: int
-) -> Iterator[tuple[Array, Array]]:
-    """Blocks of query numbers, with their averages."""
+) -> Iterator[tuple[Any, Array]]:
+    """Slices or arrays of query numbers, with their averages."""
     check_weights(rule.weights)
-    k, queries, dtype = search.check_k(rule.n_neighbors), search.queries, search.points.dtype
+    k = search.check_k(rule.n_neighbors)
     weighting = Weighting(k, rule.weights == "distance")
     weighting = weighting if rule.copies is None else weighting._replace(copies=rule.copies)
-    row_bytes = 8 * (k + n_columns) + queries.shape[1] * dtype.itemsize
-    for span in row_slices(len(queries), row_bytes):
-        block = finite(queries[span], "X", dtype, span.start)
-        pending = [(np.arange(span.start, span.stop), block, k)]
+    for span, block in search.blocks(k + n_columns):
+        pending: list[tuple[Any, Array, int]] = [(span, block, k)]
         while pending:
             rows, block, length = pending.pop()
             search.fill(block, rows, found := Neighbors.empty(block, length))
@@ -95,6 +93,7 @@ def _averages(
             values, n_filled, totals = average(table, found, weighting, search.n_jobs)
             if rule.copies is not None and length < search.n_candidates:
                 # Light rows leave a neighbourhood short of k copies; it is then searched further.
+                rows = np.r_[rows]
                 short, length = np.flatnonzero(n_filled < k), min(3 * length, search.n_candidates)
                 parts = (short[part] for part in row_slices(len(short), 8 * length))
                 pending += [(rows[part], block[part], length) for part in parts]
