@@ -43,6 +43,7 @@ def assert_trains_like(twin, X, targets, optimizer, batch_size, weights=None, **
     outputs = (
         {} if is_classifier else {"loss": twin.loss, "output_activation": twin.activations[-1]}
     )
+    outputs |= {"quantile": 0.3} if twin.loss == "quantile" else {}
     model = (MLPClassifier if is_classifier else MLPRegressor)(
         [len(b) for b in twin.intercepts[bool(twin.convolution) : -1]],
         twin.activations[:-1],

@@ -21,6 +21,8 @@ def test_matches_twin(dtype, n, d, weighted):
     weights = rng.random(n) * (np.arange(n) >= n // 3) if weighted else None
     found = Moments.of(X, "X", weights, None)
     assert_allclose([found.mean, found.deviation], moments(X, weights), rtol=1e-10)
+    used = X if weights is None else X[weights > 0]
+    assert_allclose(found.ends, [used.min(axis=0), used.max(axis=0)], rtol=1e-15)
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])

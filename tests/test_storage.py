@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from settings_of_format_1 import CASES, course
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from stored_models import FOLDER, LABELS, NORM, RECIPES, STEPS, X, Y, answers
 
 import fastnets as fn
@@ -226,6 +228,18 @@ def test_interpolators_of_complex_values(degree, neighbors, path):
     np.testing.assert_array_equal(answers(reloaded(model, path)), answers(model))
 
 
+def test_a_pipeline_of_our_steps(path):
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    coding = make_pipeline(fn.ThermometerEncoder(3), "passthrough").set_output(transform="pandas")
+    pipeline = make_pipeline(coding, fn.MLPClassifier(5, **STEPS))
+    assert repr(reloaded(pipeline, path)) == repr(pipeline)
+    twin = reloaded(pipeline.fit(frame, LABELS), path)
+    np.testing.assert_array_equal(twin.predict_proba(frame), pipeline.predict_proba(frame))
+    assert twin[0].transform(frame).equals(coding.transform(frame))
+    with pytest.raises(TypeError, match="step 'standardscaler'"):
+        fn.save(make_pipeline(make_pipeline(StandardScaler()), fn.LinearRegressor()), path)
+
+
 def test_what_cannot_be_saved_is_named(path):
     class Mine(fn.LinearRegressor):
         pass
@@ -316,8 +330,8 @@ def test_foreign_newer_and_edited_files(path):
     refused("not a fastnets model")
     forge(path, {**header, "version": storage.VERSION + 1}, members)
     refused("Upgrade fastnets")
-    forge(path, {**header, "model": {"Pipeline": {}}}, members)
-    refused("'Pipeline', which this version of fastnets does not know")
+    forge(path, {**header, "model": {"Forest": {}}}, members)
+    refused("'Forest', which this version of fastnets does not know")
     header["model"]["LinearRegressor"]["attributes"]["attributes"]["predict"] = 1
     forge(path, header, members)
     refused("hide a method")

@@ -25,17 +25,32 @@ class ClusterExamples(Examples):
     is_unordered: bool
     """Whether a block's rows come in another order each time that it is computed."""
     rows_per_round: int | None
+    sides: Blocks | None = None
+    """This side of a split that ``order`` cannot describe."""
 
-    def split(self, fraction: float) -> tuple[Examples, Examples]:
+    def split(self, fraction: float, spares_rare: bool = False) -> tuple[Examples, Examples]:
         if self.is_unordered:  # Else the two sides would overlap.
-            return replace(self, source=self.source.persist(), is_unordered=False).split(fraction)
-        return super().split(fraction)
+            return replace(self, source=self.source.persist(), is_unordered=False).split(
+                fraction, spares_rare
+            )
+        return super().split(fraction, spares_rare)
+
+    def __len__(self) -> int:
+        return sum(self.sides.sizes) if self.sides else super().__len__()
+
+    def _sparing(self, is_rare: Array, parts: tuple[Any, Any]) -> tuple[Examples, Examples]:
+        sides = []
+        for side in parts:
+            own = [task(_own_side, side.order, a, is_rare)(part) for part, a, _ in self.source]
+            sizes = compute([task(_size)(part) for part in own])
+            sides.append(replace(side, sides=Blocks(own, sizes)))
+        return (sides[0], sides[1]) if len(sides[1]) else parts
 
     def on(self, rows: Array) -> Examples:
         return self._fetch(self.source.on(rows))
 
     def sample(self, n_rows: int = SAMPLE_ROWS) -> Chunk:
-        rows = np.empty(min(n_rows, len(self)), np.intp)
+        rows = np.empty(min(n_rows, super().__len__()), np.intp)
         list_rows(self.order._replace(shuffle=0 if n_rows < len(self) else -1), 0, rows)
         return self.on(rows).sample(len(rows))
 
@@ -73,9 +88,9 @@ class ClusterExamples(Examples):
 
     @cached_property
     def _own_blocks(self) -> Blocks:
-        if not self.order.n_held:
-            return self.source
-        parts = [task(_own_side, self.order, a)(part) for part, a, _ in self.source]
+        if self.sides or not self.order.n_held:
+            return self.sides or self.source
+        parts = [task(_own_side, self.order, a, None)(part) for part, a, _ in self.source]
         return Blocks(parts, [int(_is_own(self.order, a, b).sum()) for _, a, b in self.source])
 
     def _fetch(self, part: Delayed) -> Examples:
@@ -97,5 +112,12 @@ def _is_own(order: Order, start: int, stop: int) -> Array:
     return is_own
 
 
-def _own_side(order: Order, start: int, block: Block) -> Block:
-    return block.on(np.flatnonzero(_is_own(order, start, start + len(block.X))))
+def _own_side(order: Order, start: int, is_rare: Array | None, block: Block) -> Block:
+    is_own = _is_own(order, start, start + len(block.X))
+    if is_rare is not None:
+        is_own[is_rare[block.y.labels]] = not order.is_held
+    return block.on(np.flatnonzero(is_own))
+
+
+def _size(block: Block) -> int:
+    return len(block.X)

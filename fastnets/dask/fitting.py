@@ -1,6 +1,7 @@
 """Hands Dask collections to a model's own ``fit``."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any, TypeVar
 
@@ -175,4 +176,4 @@ def _checked(
 
 def _summary(block: Block) -> tuple[Moments, Moments, Targets]:
     """The moments, and targets without rows, which tell their number and dtype."""
-    return *moments_of(block.X, block.y, block.weights, 1), Targets(block.y.table[:0].copy())
+    return *moments_of(block.X, block.y, block.weights, 1), deepcopy(block.y.on(slice(0)))

@@ -77,10 +77,10 @@ class ClusterTrainer(Trainer):
             loss += sum(total for _, _, total in results)
         return loss / len(self.examples)
 
-    def loss(self, parameters: Array, examples: Examples | Chunk) -> float:
+    def loss(self, parameters: Array, examples: Examples | Chunk, tames: bool = False) -> float:
         if not isinstance(examples, ClusterExamples):
-            return super().loss(parameters, examples)
-        return float(self._mean(partial(_loss, parameters), examples))
+            return super().loss(parameters, examples, tames)
+        return float(self._mean(partial(_loss, parameters, tames), examples))
 
     def loss_and_gradient(self, parameters: Array) -> tuple[float, Array]:
         both = self._mean(partial(_loss_and_gradient, parameters), self.examples)
@@ -136,8 +136,8 @@ def _total(measure: Callable[[Trainer], Any], recipe: _Recipe, block: Block) -> 
     return measure(recipe.trainer(block, recipe.template.order.seed)) * len(block.X)
 
 
-def _loss(parameters: Array, trainer: Trainer) -> float:
-    return trainer.loss(parameters, trainer.examples)
+def _loss(parameters: Array, tames: bool, trainer: Trainer) -> float:
+    return trainer.loss(parameters, trainer.examples, tames)
 
 
 def _loss_and_gradient(parameters: Array, trainer: Trainer) -> Array:

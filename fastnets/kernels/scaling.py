@@ -8,16 +8,16 @@ import numpy as np
 from fastnets.runtime import Array, compiled, run_tasks
 from fastnets.simd import keep_rolled, load, maximum, sqrt, store, where, width, zeros
 
-_MEAN, _DEVIATION = range(2)
+_MEAN, _DEVIATION, _LOW, _HIGH = range(4)
 
 
-def chunk_moments(X: Array, weights: Array, n_jobs: int | None) -> tuple[Array, Array, Array]:
-    """The total weight, means and standard deviations of each chunk of rows."""
+def chunk_moments(X: Array, weights: Array, n_jobs: int | None) -> tuple[Array, ...]:
+    """Each chunk's total weight, and its means, standard deviations, minima and maxima."""
     chunk = max(2**14 // X.shape[1], 128)
     n_chunks = -(-len(X) // chunk)
-    totals, moments = np.empty(n_chunks), np.zeros((2, n_chunks, X.shape[1]))
+    totals, moments = np.empty(n_chunks), np.zeros((4, n_chunks, X.shape[1]))
     run_tasks(_summarize, n_chunks, X, weights, chunk, totals, moments, n_jobs=n_jobs)
-    return totals, moments[_MEAN], moments[_DEVIATION]
+    return totals, *moments
 
 
 @compiled
@@ -36,12 +36,13 @@ def _summarize(
     for j in range(0, d, width(like)):
         # Offsets from one of the rows make a constant column exactly constant.
         origin = load(X, heaviest * d + j, like, d - j)
-        mean = reach = squares = like
+        mean = below = above = squares = like
         for i in range(start, stop):
             offset = load(X, i * d + j, like, d - j) - origin
             mean += offset * (weights[i] * share)
-            reach = maximum(reach, abs(offset))
+            below, above = maximum(below, -offset), maximum(above, offset)
             keep_rolled()
+        reach = maximum(below, above)
         per_reach = where(reach > 1e-300, 1 / reach, 0.0)
         for i in range(start, stop):
             relative = (load(X, i * d + j, like, d - j) - origin - mean) * per_reach
@@ -49,3 +50,5 @@ def _summarize(
             keep_rolled()
         store(moments[_MEAN], task * d + j, origin + mean, d - j)
         store(moments[_DEVIATION], task * d + j, sqrt(squares) * reach, d - j)
+        store(moments[_LOW], task * d + j, origin - below, d - j)
+        store(moments[_HIGH], task * d + j, origin + above, d - j)

@@ -22,7 +22,7 @@ ACTIVATIONS: dict[str, Callable[[Array], tuple[Array, Array]]] = {
 }
 
 
-def loss_terms(name: str, z: Array, t: Array) -> tuple[Array, Array]:
+def loss_terms(name: str, z: Array, t: Array, quantile: float = 0.3) -> tuple[Array, Array]:
     """Each output's share of the loss, and the loss's derivative with respect to it."""
     e = z - t
     if name == "squared_error":
@@ -31,6 +31,8 @@ def loss_terms(name: str, z: Array, t: Array) -> tuple[Array, Array]:
         return abs(e), np.sign(e)
     if name == "huber":
         return np.where(abs(e) <= 1, e**2 / 2, abs(e) - 0.5), e.clip(-1, 1)
+    if name == "quantile":
+        return np.maximum(-quantile * e, (1 - quantile) * e), (e > 0) * 1.0 - quantile * (e != 0)
     if name == "poisson":
         return np.exp(z) - t * z + t * np.log(np.where(t > 0, t, 1)) - t, np.exp(z) - t
     if name == "logistic":

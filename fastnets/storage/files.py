@@ -16,7 +16,7 @@ from fastnets.runtime import Array
 from fastnets.storage.encoding import Encoder, Node, decode
 from fastnets.storage.errors import ModelFileError
 from fastnets.storage.migrations import VERSION, migrated
-from fastnets.storage.objects import MODELS, built, described
+from fastnets.storage.objects import built, described, is_storable
 from fastnets.storage.replacing import replacing
 
 FORMAT = "fastnets"
@@ -27,7 +27,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : a fastnets estimator, fitted or not, or an RBFInterpolator
+    model : a fastnets estimator, fitted or not, an RBFInterpolator, or a Pipeline of them
     path : str or path-like
         Used as given. The usual ending is ".npz".
 
@@ -36,10 +36,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     TypeError
         If the model is not one of fastnets' own, or has a function for a parameter.
     """
-    if type(model) not in MODELS.values():
+    if not is_storable(model):
         raise TypeError(
             f"save takes one of fastnets' own models, then a path, but got {type(model).__name__}. "
-            "Use pickle or joblib for pipelines and subclasses."
+            "Use pickle or joblib for subclasses and other estimators."
         )
     encoder = Encoder()
     tree = encoder.encode(described(model), "")
@@ -100,7 +100,7 @@ def _read_model(file: BinaryIO, name: str) -> Any:
     if not isinstance(node, Node):
         raise ValueError(f"It holds a {type(node).__name__}.")
     model = built(migrated(node, header["version"]))
-    if type(model) not in MODELS.values():
+    if not is_storable(model):
         raise ValueError(f"It holds a {node.kind}.")
     return model
 

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 import sklearn
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 import fastnets
@@ -19,6 +20,10 @@ MODELS: dict[str, type] = {cls.__name__: cls for cls in _CLASSES if issubclass(c
 _ROUTED_METHODS = "fit", "partial_fit", "predict", "transform", "inverse_transform", "score"
 
 
+def is_storable(model: Any) -> bool:
+    return type(model) is Pipeline or type(model) in MODELS.values()
+
+
 def described(value: Any) -> Any:
     """A file that would not load must not replace one that does, so this checks too."""
     if type(value) in (list, tuple):
@@ -27,11 +32,13 @@ def described(value: Any) -> Any:
         own = {field.name: described(getattr(value, field.name)) for field in fields(value)}
         value.check()
         return Node(value.stored_as, own)
+    if type(value) is Pipeline:
+        return _described_pipeline(value)
     if type(value) not in MODELS.values():
         return value
     state = vars(value)
     parts = {
-        "attributes": Node("attributes", {k: v for k, v in state.items() if k[0] != "_"}),
+        "attributes": Node("attributes", {k: described(state[k]) for k in state if k[0] != "_"}),
         "fitted": described(state.get("_fitted")),
         "output": state.get("_sklearn_output_config", {}),
         "requests": _requests_of(state.get("_metadata_request")),
@@ -45,6 +52,8 @@ def built(value: Any) -> Any:
         return type(value)(map(built, value))
     if not isinstance(value, Node):
         return value
+    if value.kind == "Pipeline":
+        return Pipeline(**{name: built(each) for name, each in value.fields.items()})
     if value.kind in MODELS:
         return _model(MODELS[value.kind], **value.fields)
     if value.kind not in Record.by_name:
@@ -56,12 +65,24 @@ def built(value: Any) -> Any:
     return record
 
 
+def _described_pipeline(pipeline: Pipeline) -> Node:
+    """Without its ``memory``, which is a folder of this machine, and only speeds up ``fit``."""
+    for name, step in pipeline.steps:
+        if not (step in (None, "passthrough") or is_storable(step)):
+            raise TypeError(
+                f"Cannot save the step {name!r}: {type(step).__name__} is not one of fastnets' own "
+                "models. Use pickle or joblib."
+            )
+    own = {name: getattr(pipeline, name) for name in ("steps", "transform_input", "verbose")}
+    return Node("Pipeline", own | {"steps": described([*map(tuple, pipeline.steps)])})
+
+
 def _model(cls: type, attributes: Node, fitted: Node | None, output: Any, requests: Any) -> Any:
     model: Any = object.__new__(cls)
     for name, value in attributes.fields.items():
         if name[0] == "_" or hasattr(inspect.getattr_static(cls, name, None), "__get__"):
             raise ValueError(f"Its {name} would hide a method or property.")
-        setattr(model, name, value)
+        setattr(model, name, built(value))
     if fitted is not None:
         model._fitted = built(fitted)
     if output:

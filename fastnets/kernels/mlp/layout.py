@@ -43,7 +43,8 @@ LAYER = np.dtype(
 class Objective(NamedTuple):
     loss: int = 0
     """A place in ``losses.LOSSES``. Packing fills it in, and ``n_hints`` too."""
-    huber_delta: float = np.inf
+    loss_parameter: float = np.inf
+    """Huber's δ, or the quantile."""
     n_hints: int = 0
     """How many of the last outputs are hints."""
     dropout: float = 0.0

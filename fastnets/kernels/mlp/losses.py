@@ -31,7 +31,7 @@ _NEGLIGIBLE = 1e-20
 
 class Loss(NamedTuple):
     formula: lanewise | None
-    """Given z, t and Huber's δ: one output's loss, and its derivative with respect to z."""
+    """Given z, t and the loss's parameter: one output's loss, and its derivative in z."""
     link: lanewise | None
     """Turns z into the mean or probability that the loss takes it for."""
 
@@ -50,6 +50,12 @@ def _huber(z: Lanes, t: Lanes, delta: Lanes) -> tuple[Lanes, Lanes]:
 @lanewise
 def _absolute(z: Lanes, t: Lanes, delta: Lanes) -> tuple[Lanes, Lanes]:
     return abs(z - t), where(z == t, 0, copysign(z.coerce(1), z - t))
+
+
+@lanewise
+def _pinball(z: Lanes, t: Lanes, quantile: Lanes) -> tuple[Lanes, Lanes]:
+    slope = where(z == t, 0, copysign(z.coerce(0.5), z - t) + (0.5 - quantile))
+    return slope * (z - t), slope
 
 
 @lanewise
@@ -82,6 +88,7 @@ def _excess(probability: Lanes, t: Lanes) -> Lanes:
 LOSSES = {
     "huber": Loss(_huber, identity),
     "absolute_error": Loss(_absolute, identity),
+    "quantile": Loss(_pinball, identity),
     "poisson": Loss(_poisson, exp),
     "logistic": Loss(_logistic, _probability),
     # Σ t (log Σ exp z − z) ties the outputs together, so the two functions below spell it out.
@@ -131,7 +138,7 @@ def apply_loss(net: Net, work: Work, at: int, share: float, with_hints: bool, li
         if own_kind == _SOFTMAX:
             term, error, slope = t * (log_total - z), _excess(slope * per_total, t), like + 1
         else:
-            term, error = switch(own_kind, _FORMULAS, z, t, net.objective.huber_delta)
+            term, error = switch(own_kind, _FORMULAS, z, t, net.objective.loss_parameter)
         loss += term
         store(work.deltas, at + k * step, error * (slope * (weight * share)))
     return where(weight > 0, loss * weight, like)

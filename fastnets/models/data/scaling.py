@@ -1,6 +1,6 @@
 """Moves columns between the user's units and standard ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
 
@@ -29,10 +29,13 @@ class Moments(Record, stored_as="moments"):
     deviation: Array
     rounding: Array | float = _DOUBLE
     """The machine epsilon of the arithmetic that made each column."""
+    ends: Array | None = None
+    """A row of the least values and a row of the greatest, if they are known."""
 
     def check(self) -> None:
         Scaling(self.mean, self.deviation).check()
         require(np.shape(self.rounding) in ((), self.mean.shape), "the moments")
+        require(self.ends is None or self.ends.shape == (2, len(self.mean)), "the moments")
 
     @classmethod
     def of(cls, X: Array, name: str, weights: Array | None, n_jobs: int | None) -> "Moments":
@@ -47,18 +50,30 @@ class Moments(Record, stored_as="moments"):
             if not shares.all():  # Rows without weight may hold placeholders of any size.
                 refuse_non_finite(block, name, rows.start)
                 block = np.where(shares[:, None] > 0, block, block[shares.argmax()])
-            totals, means, deviations = chunk_moments(block, shares, n_jobs)
+            totals, means, deviations, lows, highs = chunk_moments(block, shares, n_jobs)
             if not (np.isfinite(means).all() and np.isfinite(deviations).all()):
                 refuse_non_finite(block, name, rows.start)
                 raise ValueError(f"{name} has values too far apart to subtract in float64.")
             total, mean, deviation = _pool(totals, means, deviations)
-            parts.append(cls(total, mean, deviation, _rounding_of(block, mean, deviation)))
+            ends = np.array([lows.min(axis=0), highs.max(axis=0)])
+            parts.append(cls(total, mean, deviation, _rounding_of(block, mean, deviation), ends))
         return cls.merge(parts)
 
     @property
     def varies(self) -> Array:
         """Which columns differ by more than rounding."""
         return self.deviation > _ROUNDING_ERRORS * self.rounding * np.abs(self.mean)
+
+    def with_wide_flags(self) -> "Moments":
+        """Measures a column of two values by twice their gap, so that a rare one stays small."""
+        if self.ends is None:
+            return self
+        low, high = self.ends
+        # No column has a greater deviation, and only one of two values has this.
+        most = np.sqrt(abs(high - self.mean)) * np.sqrt(abs(self.mean - low))
+        gap = np.minimum(high / 2 - low / 2, 1e307) * 2
+        is_flag = self.varies & (self.deviation > (1 - 1e-6) * most)
+        return replace(self, deviation=np.where(is_flag, 2 * gap, self.deviation))
 
     @staticmethod
     def merge(parts: list["Moments"]) -> "Moments":
@@ -67,7 +82,9 @@ class Moments(Record, stored_as="moments"):
             return parts[0]
         columns = zip(*((part.weight, part.mean, part.deviation) for part in parts), strict=True)
         rounding = reduce(np.maximum, (part.rounding for part in parts))
-        return Moments(*_pool(*map(np.array, columns)), rounding)
+        known = [part.ends for part in parts if part.ends is not None and part.weight]
+        ends = np.array([np.min(known, (0, 1)), np.max(known, (0, 1))]) if known else None
+        return Moments(*_pool(*map(np.array, columns)), rounding, ends)
 
 
 def _pool(weights: Array, means: Array, deviations: Array) -> tuple[float, Array, Array]:

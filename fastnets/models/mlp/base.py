@@ -20,11 +20,10 @@ from fastnets.models.mlp.architecture import Architecture, Filters
 from fastnets.models.mlp.family import MultilayerFamily
 from fastnets.models.mlp.fitted import MultilayerFit
 from fastnets.models.training.examples import Augment, Examples, Targets
+from fastnets.models.training.outliers import ROWS_FOR_A_MEDIAN
 from fastnets.models.training.reading import Reading, TrainingData
 from fastnets.models.training.schedule import Settings
 from fastnets.models.training.trainable import Call, Callback, Trainable
-
-_ROWS_FOR_A_MEDIAN = 16
 
 
 class Multilayer(Trainable):
@@ -84,9 +83,11 @@ class Multilayer(Trainable):
     def _fit(self, call: Call, hints: ArrayLike | None = None, augment: Any = None) -> Self:
         data, before = self._open(call)
         reading = self._reading(data, before and before.outputs, call)
+        if before and not before.training.is_guarded:
+            reading = reading._replace(x_scaling=self._channel_scaling, ignores_strays=False)
         rows, outputs = self._read(call, data, reading, before), reading.outputs
         examples, spread = rows.examples, before.robust_spread if before else 1.0
-        if self._output_layer(outputs)[0] == "huber" and len(examples) >= _ROWS_FOR_A_MEDIAN:
+        if self._output_layer(outputs)[0] == "huber" and len(examples) >= ROWS_FOR_A_MEDIAN:
             spread = robust_spread(examples)
         examples = replace(examples, augment=augment, input_noise=self._check_noises(augment))
         if hints is not None:
@@ -97,9 +98,10 @@ class Multilayer(Trainable):
                 f"Training cannot go on: the network had {before.architecture.outline()}, and now "
                 f"has {a.outline()}. Keep its layers, outputs and hints, or fit a clone."
             )
-        is_still = ~rows.state.x_units.moments.varies & bool(self.standardize)
-        family = MultilayerFamily(a, self._objective(spread), self.init, is_still)
-        settings = Settings.of(vars(self), is_one_pass=call.is_partial, penalty_is_per_batch=True)
+        x_units = rows.state.x_units if self.standardize else None
+        family = MultilayerFamily(a, self._objective(spread), self.init, x_units)
+        own = {"is_one_pass": call.is_partial, "has_robust_loss": reading.ignores_strays}
+        settings = Settings.of(vars(self), **own, penalty_is_per_batch=True)
         is_centred = bool(self.standardize) and not is_classifier(self) and a.has_free_outputs
         fit_of = partial(
             MultilayerFit, a, outputs, keeps_constants=is_centred, robust_spread=spread
@@ -155,6 +157,10 @@ class Multilayer(Trainable):
         return replace(examples, y=Targets(table), y_scaling=scaling)
 
     def _x_scaling(self, moments: Moments) -> Scaling:
+        is_image = self.convolution is not None
+        return self._channel_scaling(moments if is_image else moments.with_wide_flags())
+
+    def _channel_scaling(self, moments: Moments) -> Scaling:
         if filters := self._filters():  # Shared weights need all of a channel in the same units.
             parts = (
                 part.reshape(-1, filters.image[2]) for part in (moments.mean, moments.deviation)

@@ -15,6 +15,7 @@ from fastnets.models.training.examples import Examples
 from fastnets.models.training.schedule import Settings
 from fastnets.models.training.train import Family
 from fastnets.models.training.trainer import Learner
+from fastnets.models.training.units import Units
 from fastnets.runtime import Array
 
 
@@ -23,8 +24,8 @@ class MultilayerFamily(Family):
     architecture: Architecture
     objective: Objective
     init: Any
-    is_still: Array
-    """Which inputs do not vary, so that nothing would ever correct their weights."""
+    x_units: Units | None
+    """None if the inputs are left as they are."""
 
     def start(self, examples: Examples) -> Array:
         a = self.architecture
@@ -33,8 +34,10 @@ class MultilayerFamily(Family):
         check_choice(self.init, "init", RULES)
         rng = np.random.default_rng(examples.order.seed)
         coefs, intercepts = a.split(draw_parameters(self.init, a, examples, rng))
-        if not (a.filters or self.is_still.all()):
-            coefs[0][self.is_still] = 0
+        if self.x_units and not a.filters and (moments := self.x_units.moments).varies.any():
+            # Nothing would ever correct the weights of a constant, and little those of a rare flag.
+            spreads = np.minimum(4 * (moments.deviation / self.x_units.scaling.scale), 1)
+            coefs[0] *= (spreads * moments.varies)[:, None]
         if a.skips:
             coefs[-1][-a.n_inputs :] = 0
         return flatten(coefs, intercepts)

@@ -11,8 +11,9 @@ from fastnets.models.mlp.network import Network
 from fastnets.models.training.examples import Examples
 from fastnets.runtime import Array
 
-RULES = ("auto", "glorot", "he", "fan_in", "data")
+RULES = ("auto", "glorot", "he", "lecun", "fan_in", "data")
 _RECTIFIERS = {"relu", "leaky_relu"}
+_SATURATING = {"logistic", "tanh", "lecun_tanh"}
 
 
 def random_weights(rule: str, a: Architecture, layer: int, rng: Any) -> tuple[Array, Array]:
@@ -20,13 +21,19 @@ def random_weights(rule: str, a: Architecture, layer: int, rng: Any) -> tuple[Ar
     n_in, n_out = shape = a.shapes[layer]
     if rule == "auto" and a.filters:
         rule = "fan_in"  # Pooled maxima are large and alike, and could silence the next layer.
+    elif rule == "auto" and a.activations[layer] in _SATURATING and layer < len(a.shapes) - 1:
+        rule = "lecun"  # Units that start out linear leave the fit on the plateau of a linear one.
     elif rule == "auto":
         # He's gain makes up for the inputs that a rectifier has silenced, so the first needs none.
         is_rectified = layer > 0 and {*a.activations[layer - 1 : layer + 1]} <= _RECTIFIERS
         rule = "he" if is_rectified else "glorot"
-    bound = {"glorot": 6 / (n_in + n_out), "he": 6 / n_in, "fan_in": 1 / n_in}[rule] ** 0.5
+    square = {"glorot": 6 / (n_in + n_out), "he": 6 / n_in, "lecun": 3 / n_in, "fan_in": 1 / n_in}
+    bound = square[rule] ** 0.5
     # Biases spread the units' kinks over the data. Without them, all would meet at its mean.
-    return rng.uniform(-bound, bound, shape), rng.uniform(-1, 1, n_out) * min(bound, n_in**-0.5)
+    bias_bound = min(bound, 1 if rule == "lecun" else n_in**-0.5)
+    # The logistic function bends at twice the distance at which tanh does.
+    gain = 2 if rule == "lecun" and a.activations[layer] == "logistic" else 1
+    return gain * rng.uniform(-bound, bound, shape), gain * rng.uniform(-1, 1, n_out) * bias_bound
 
 
 def draw_parameters(

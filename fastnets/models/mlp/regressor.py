@@ -22,6 +22,7 @@ from fastnets.models.training.trainable import Call
 from fastnets.runtime import Array
 
 _LOSSES = sorted(LOSSES.keys() - {"logistic", "softmax"})
+_ROBUST_LOSSES = "absolute_error", "huber", "quantile"
 
 
 class MLPRegressor(Regressor, SupervisedMultilayer):
@@ -33,10 +34,13 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     activation : str or sequence of str, default="relu"
         "relu", "leaky_relu", "logistic", "tanh", "lecun_tanh" or "identity": one, or one for each
         hidden layer.
-    loss : {"squared_error", "absolute_error", "huber", "poisson"}, default="squared_error"
+    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson"}
+        The default is "squared_error".
     huber_delta : float, default=1.0
         Where the Huber loss turns linear, in robust standard deviations of y (from the median
         absolute deviation), or in y's own units if ``standardize=False``.
+    quantile : float, default=0.5
+        The share of the targets that should lie below the prediction, for ``loss="quantile"``.
     output_activation : str, default="identity"
         Targets of a bounded activation are not rescaled, and should lie in its range.
     solver : {"adam", "sgd", "lbfgs"}, default="adam"
@@ -71,9 +75,9 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     warm_start : bool, default=False
         Make ``fit`` go on exactly where it stopped.
     init : str or (coefs, intercepts), default="auto"
-        "glorot", "he", "fan_in" (±1/√N), "data" (sized by each layer's inputs), or weights in the
-        user's units. "auto" is "he" between layers of rectifiers, and "glorot" elsewhere, but
-        "fan_in" throughout with ``convolution``.
+        "glorot", "he", "lecun", "fan_in", "data" (sized by each layer's inputs), or weights in the
+        user's units. "auto" is "he" between layers of rectifiers, "lecun" for hidden units that
+        saturate, and "glorot" elsewhere, but "fan_in" throughout with ``convolution``.
     dropout : float, default=0.0
         The share of hidden units that each example silences.
     input_noise, weight_noise : float, default=0.0
@@ -108,6 +112,7 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
 
     loss: str
     huber_delta: float
+    quantile: float
     output_activation: str
 
     def __init__(
@@ -117,6 +122,7 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         *,
         loss: str = "squared_error",
         huber_delta: float = 1.0,
+        quantile: float = 0.5,
         output_activation: str = "identity",
         solver: str = "adam",
         alpha: Schedule = 1e-4,
@@ -176,7 +182,8 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
 
     def _reading(self, data: TrainingData, known: Any, call: Call) -> Reading:
         values = replace(known or data.values(), are_counts=self._output_layer()[0] == "poisson")
-        return Reading(values, self._x_scaling, self._y_scaling)
+        is_robust = self.loss in _ROBUST_LOSSES and bool(self.standardize)
+        return Reading(values, self._x_scaling, self._y_scaling, ignores_strays=is_robust)
 
     def _output_layer(self, outputs: Any = None) -> tuple[str, str]:
         check_choice(self.loss, "loss", _LOSSES)
@@ -190,7 +197,9 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     def _objective(self, robust_spread: float) -> Objective:
         delta = check_real(self.huber_delta, "huber_delta", "(0, inf)")
         delta *= robust_spread if self.standardize else 1
-        return super()._objective(robust_spread)._replace(huber_delta=delta)
+        quantile = check_real(self.quantile, "quantile", "(0, 1)")
+        parameter = quantile if self.loss == "quantile" else delta
+        return super()._objective(robust_spread)._replace(loss_parameter=parameter)
 
     def _y_scaling(self, moments: Moments) -> Scaling:
         loss, activation = self._output_layer()

@@ -12,6 +12,7 @@ from fastnets.kernels.examples import Chunk
 from fastnets.kernels.optimizer import PARAMETERS, VELOCITY
 from fastnets.kernels.training import Plan
 from fastnets.models.training.examples import Examples
+from fastnets.models.training.outliers import has_wild_rows
 from fastnets.models.training.progress import Progress
 from fastnets.models.training.schedule import Settings
 from fastnets.models.training.trainer import Trainer
@@ -44,13 +45,15 @@ class Descent:
     progress: Progress
     validation: Examples | None
     stops_early: bool
+    is_guarded: bool = False
+    """Whether wild rows count less in the loss that is watched."""
 
     def __post_init__(self) -> None:
         # Lists, since a longer tuple for each epoch would take quadratic time.
         self.losses = list(self.progress.losses)
         self._validation_losses = list(self.progress.validation_losses)
         self._goes_on = bool(self.losses) and self._is_same_problem()
-        if self.losses and not self._goes_on:
+        if self.losses and not (self._goes_on or self.settings.is_one_pass):
             self.progress = self.progress.afresh(self.progress.solver)
         self._initial, self._calmest = self.progress, self._checkpoint(math.inf)
         self.trainer.restore(self.progress.state, self.progress.steps)
@@ -74,8 +77,11 @@ class Descent:
         progress = replace(self.progress, state=state, steps=self.trainer.steps)
         monitored = loss
         if self.validation is not None:
-            self._validation_losses.append(self.trainer.loss(progress.last, self.validation))
-            monitored = self._validation_losses[-1] if self.stops_early else loss
+            held_loss = self.trainer.loss(progress.last, self.validation, self._tames_validation)
+            self._validation_losses.append(held_loss)
+            monitored = held_loss if self.stops_early else loss
+        if not self.stops_early and self._tames_training:
+            monitored = self.trainer.loss(progress.last, self.trainer.examples, True)
         self.progress = progress.judged(monitored, self.settings, self.stops_early)
         self.losses.append(loss)
 
@@ -136,6 +142,16 @@ class Descent:
             self._at_rest = self.trainer.run_epoch(_slowed(plan, 0), len(self.losses), shuffle)
             self.trainer.restore(state, steps)
         return self._at_rest
+
+    @cached_property
+    def _tames_validation(self) -> bool:
+        return self.is_guarded and self.validation is not None and has_wild_rows(self.validation)
+
+    @cached_property
+    def _tames_training(self) -> bool:
+        """An outlier does not move a robust fit, but its constant loss would hide all gains."""
+        is_watched = self.settings.has_robust_loss and self.settings.tol is not None
+        return self.is_guarded and is_watched and has_wild_rows(self.trainer.examples)
 
     @cached_property
     def _samples(self) -> list[Chunk]:

@@ -1,5 +1,6 @@
 """Training data as the iterative models read it: in chunks, never copied whole from a file."""
 
+import operator
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
@@ -24,6 +25,7 @@ _NO_LABELS, _NO_WEIGHTS = np.empty(0, np.intp), np.empty(0)
 SAMPLE_ROWS = 512
 _PARTS_PER_CHUNK, _NUMBERS_PER_TASK = 3, 2**15
 _ROWS_TO_SKIM = 256
+_RARE_CLASS = 5  # With fewer rows than this, a class has none to spare.
 _NUMBERS_WORTH_A_READER = 2**19
 _CACHED_NUMBERS, _NUMBERS_PER_RUN = 2**22, 512
 
@@ -63,23 +65,43 @@ class Examples:
     mean_weight: float = 1.0
     augment: Augment | None = None
     input_noise: float = 0.0
+    listed: Array | None = None
+    """The rows of X that ``order`` numbers, if they are not all."""
     _kept: dict[int, Chunk] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         n_rows, n_held, is_held, *_ = self.order
         return n_held if is_held else n_rows - n_held
 
-    def split(self, fraction: float) -> tuple["Examples", "Examples"]:
-        """The examples to train on, and those held out."""
+    def split(self, fraction: float, spares_rare: bool = False) -> tuple["Examples", "Examples"]:
+        """The examples to train on, and those held out, which may spare the rarest classes."""
         if len(self) < 2:
             raise ValueError("Early stopping cannot split 1 sample; pass X_val and y_val.")
         order = self.order._replace(n_held=min(max(round(fraction * len(self)), 1), len(self) - 1))
         parts = replace(self, order=order), replace(self, order=order._replace(is_held=True))
+        if spares_rare and self.y.labels is not None:
+            counts = self.reduce(_class_sizes, operator.add)
+            is_rare = (counts > 0) & (counts < _RARE_CLASS)
+            parts = self._sparing(is_rare, parts) if is_rare.any() else parts
         if self.weights is not None and not all(part._has_weight() for part in parts):
             raise ValueError(
                 "Early stopping cannot split so few rows of non-zero weight; pass X_val and y_val."
             )
         return parts
+
+    def _sparing(
+        self, is_rare: Array, parts: tuple["Examples", "Examples"]
+    ) -> tuple["Examples", "Examples"]:
+        """The split with the rare classes' rows all in training, unless that leaves none held."""
+        list_rows(parts[1].order, 0, held := np.empty(len(parts[1]), np.intp))
+        held = held[~is_rare[np.asarray(self.y.labels)[held]]]
+        if len(held) in (0, len(parts[1])):
+            return parts
+        first, second = (
+            replace(self, listed=rows, order=Order(len(rows), seed=self.order.seed))
+            for rows in (np.delete(np.arange(len(self)), held), held)
+        )
+        return first, second
 
     def _has_weight(self) -> bool:
         return any(chunk.weights.any() for chunk in self.chunks(_ROWS_TO_SKIM))
@@ -95,7 +117,7 @@ class Examples:
         """Other rows, which this process holds, to be read in the same way."""
         shared = {each.name: getattr(self, each.name) for each in fields(Examples) if each.init}
         order = Order(len(X), seed=self.order.seed)
-        return replace(Examples(**shared), X=X, y=y, weights=weights, order=order)
+        return replace(Examples(**shared), X=X, y=y, weights=weights, order=order, listed=None)
 
     def on(self, rows: Array) -> "Examples":
         """A copy of some rows of X, whether or not they are held out."""
@@ -194,8 +216,10 @@ class Examples:
     ) -> None:
         X, y, labels, weights = self._sources
         first, rows = chunk.first, np.empty(len(chunk.X), np.intp)
-        if augment_key is not None or not (is_native(X.values) and is_native(y.values)):
+        is_readable = is_native(X.values) and is_native(y.values) and self.listed is None
+        if augment_key is not None or not is_readable:
             list_rows(order, first, rows)
+            rows = rows if self.listed is None else self.listed[rows]
             X = X._replace(values=self._fresh_rows(rows, augment_key))
             y = y._replace(values=contiguous(self.y.take(rows), compute_dtype(y.values)))
             if self.weights is not None:
@@ -219,6 +243,10 @@ class Examples:
         if fresh.shape != X.shape:
             raise ValueError(f"{name} has shape {fresh.shape}, but its input had {X.shape}.")
         return finite(fresh, name, X.dtype)
+
+
+def _class_sizes(examples: Examples) -> Array:
+    return np.bincount(np.asarray(examples.y.labels), minlength=len(examples.y.table))
 
 
 def source_of(values: Array, scaling: Scaling) -> Source:

@@ -101,6 +101,11 @@ class TrainingState(Record, stored_as="training_state"):
     x_units: Units
     y_units: Units
     progress: Progress = _NOT_BEGUN
+    is_guarded: bool = False
+    """Whether training minds flags, wild rows, rare classes and a settled rate.
+
+    A fit that began without that goes on without it.
+    """
 
     def check(self) -> None:
         require(check_integer(self.seed, "The seed", 0) < 2**63, "the seed")

@@ -14,6 +14,7 @@ from fastnets.models.data.inputs import as_sample_weight, refuse_non_finite
 from fastnets.models.data.scaling import Moments, Scaling, result_dtype
 from fastnets.models.estimator.outputs import Classes, Outputs, Values
 from fastnets.models.training.examples import Examples, Targets
+from fastnets.models.training.outliers import without_strays
 from fastnets.models.training.progress import TrainingState
 from fastnets.models.training.units import revised_units
 from fastnets.runtime import Array
@@ -29,6 +30,8 @@ class Reading(NamedTuple):
     x_scaling: Callable[[Moments], Scaling]
     y_scaling: Callable[[Moments], Scaling]
     class_weight: Any = None
+    ignores_strays: bool = False
+    """Whether the targets' units are those of their bulk."""
 
     def class_factors(self, totals: Callable[[int], Array]) -> Array | None:
         """``totals(n_classes)`` sums the sample weights of each class."""
@@ -58,6 +61,11 @@ class Survey(NamedTuple):
     y_moments: Moments
     examples: Callable[..., Examples]
     """Takes the fields of ``Examples`` that follow the data."""
+
+    def without_strays(self, n_jobs: int | None) -> "Survey":
+        x, y = Scaling.standard(self.x_moments), Scaling.identity(len(self.y_moments.mean))
+        sample = self.examples(x, y, np.dtype(np.float64), n_jobs, Order(len(self.X))).sample()
+        return self._replace(y_moments=without_strays(self.y_moments, sample.y[sample.weights > 0]))
 
 
 class TrainingData(ABC):
@@ -138,7 +146,9 @@ def first_set(survey: Survey, reading: Reading, seed: int, n_jobs: int | None) -
     dtype = compute_dtype(survey.X.dtype)
     if is_regression:
         dtype = result_dtype(survey.X, survey.y.table, survey.y_moments)
-    return _training_set(survey, TrainingState(seed, x_units, y_units), dtype, n_jobs)
+    return _training_set(
+        survey, TrainingState(seed, x_units, y_units, is_guarded=True), dtype, n_jobs
+    )
 
 
 def further_set(

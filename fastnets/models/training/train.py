@@ -48,13 +48,14 @@ def train(
     examples, validation = data.examples, data.validation
     stops_early = settings.stops_early(examples, validation is not None)
     if stops_early and validation is None:
-        examples, validation = examples.split(settings.validation_fraction)
+        examples, validation = examples.split(settings.validation_fraction, data.state.is_guarded)
     settings = settings.for_rows(len(examples), examples.dtype)
     progress = _progress_to_continue(family, examples, settings, data.state)
     step = settings.step._replace(decay=settings.decay(0))
     learner_for = partial(family.learner, settings=settings)
     trainer = trainer_for(examples, learner_for, step, settings.n_shards)
-    descent = Descent(trainer, settings, progress, validation, stops_early)
+    tames = data.state.is_guarded and settings.is_standardized
+    descent = Descent(trainer, settings, progress, validation, stops_early, tames)
     stop = _Stop(descent, watch)
     try:
         if settings.solver == "lbfgs":
@@ -78,9 +79,13 @@ def _progress_to_continue(
 ) -> Progress:
     if not state.has_begun:
         return Progress.start(family.start(examples).astype(examples.dtype), settings.solver)
-    if settings.is_one_pass or state.progress.solver != settings.solver:
-        return state.progress.afresh(settings.solver)
-    return state.progress
+    progress = state.progress
+    if progress.solver != settings.solver:
+        return progress.afresh(settings.solver)
+    if settings.is_one_pass:  # One pass has no time to settle again.
+        slowdown = progress.slowdown if state.is_guarded else 1.0
+        return replace(progress.afresh(settings.solver), slowdown=slowdown)
+    return progress
 
 
 def _run_epochs(

@@ -63,6 +63,8 @@ class Trainable(Estimator):
 
     def _read(self, call: Call, data: TrainingData, reading: Reading, before: Any) -> TrainingSet:
         survey = data.survey(reading, self.n_jobs)
+        if reading.ignores_strays:
+            survey = survey.without_strays(self.n_jobs)
         if before:
             found = further_set(survey, reading, before, call.is_partial, self.n_jobs)
         else:

@@ -23,6 +23,7 @@ from fastnets.kernels.optimizer import (
 )
 from fastnets.kernels.training import Plan, train_chunk
 from fastnets.models.training.examples import Examples
+from fastnets.models.training.outliers import tamed
 from fastnets.models.training.thread_choice import ThreadChoice
 from fastnets.runtime import Array, compiled, team_of, thread_count, usable_threads
 from fastnets.simd import aligned_zeros
@@ -103,10 +104,10 @@ class Trainer:
             self.steps = at_start - (-done // (n_shards * batch))
         return float(losses.sum()) / n
 
-    def loss(self, parameters: Array, examples: Examples | Chunk) -> float:
-        """The mean loss, without dropout, noise or penalty."""
+    def loss(self, parameters: Array, examples: Examples | Chunk, tames: bool = False) -> float:
+        """The mean loss, without dropout, noise or penalty. It may tame wild rows."""
         chunks = [examples] if isinstance(examples, Chunk) else examples.chunks(self._chunk_rows)
-        return self._evaluate(MEASURE, parameters, chunks)
+        return self._evaluate(MEASURE, parameters, map(tamed, chunks) if tames else chunks)
 
     def loss_and_gradient(self, parameters: Array) -> tuple[float, Array]:
         """The mean training loss without weight decay, and its gradient."""
