@@ -60,6 +60,8 @@ class Fits(NamedTuple):
     values: Array  # [query, ridge, output]; NaN for a neighbourhood without weight.
     leverages: Array  # [query, ridge]: l at the centre, for a weight wφ of 1.
     spreads: Array  # [query]: Σⱼ wⱼ φⱼ ‖xⱼ − c‖².
+    totals: Array  # [query]: Σⱼ wⱼ φⱼ.
+    means: Array  # [query, output]: the fit of degree 0.
     slopes: Array  # [query, output, feature]
     variances: Array  # [query, 0]: Σⱼ lⱼ² times the variance of yⱼ.
     rows: Array  # [query, point]: l itself, which needs ``variances``.
@@ -275,7 +277,10 @@ def _fit_some(
         for start in range(0, around.size, _CHUNK):
             n_rows = _fill_design(around, start, n_terms, design)
             solver.add_to_gram(design, n_rows, n_terms, n_columns, gram)
-        terms[0], fits.spreads[i] = 1.0, 0.0
+        terms[0], fits.spreads[i], fits.totals[i] = 1.0, 0.0, gram[0, 0]
+        for output in range(n_outputs):
+            fits.means[i, output] = gram[0, n_terms + output] / max(gram[0, 0], 1e-250)
+            keep_rolled()
         for a in range(n_slopes):
             terms[1 + a] = queries[i, a] - centers[i, a]
             fits.spreads[i] += gram[1 + a, 1 + a]

@@ -196,6 +196,8 @@ class Smoother:
             np.zeros((n_queries, n_ridges, n_outputs)),
             np.zeros((n_queries, n_ridges * ("leverages" in extras or "variances" in extras))),
             np.empty(n_queries),
+            np.empty(n_queries),
+            np.empty((n_queries, n_outputs)),
             np.zeros((n_queries, n_outputs, n_features * ("slopes" in extras))),
             np.empty((n_queries, int("variances" in extras))),
             np.zeros((n_queries, n_sites * ("rows" in extras))),
