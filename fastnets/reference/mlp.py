@@ -19,6 +19,7 @@ ACTIVATIONS: dict[str, Callable[[Array], tuple[Array, Array]]] = {
     "tanh": lambda n: (np.tanh(n), np.cosh(n) ** -2),
     "logistic": lambda n: (1 / (1 + np.exp(-n)), 1 / (2 + 2 * np.cosh(n))),
     "lecun_tanh": lambda n: (1.716 * np.tanh(2 * n / 3), 1.144 * np.cosh(2 * n / 3) ** -2),
+    "silu": lambda n: (n / (1 + np.exp(-n)), 1 / (1 + np.exp(-n)) + n / (2 + 2 * np.cosh(n))),
 }
 
 

@@ -15,6 +15,7 @@ ACTIVATIONS = {
     "tanh": (0, 1, 1, 0),
     "logistic": (0, 0.5, 0.5, 0.5),
     "lecun_tanh": (0, 1.716, 2 / 3, 0),
+    "silu": (1, 0.5, 0.5, 0.5),
 }
 
 
@@ -35,7 +36,10 @@ def activate(layer: Any, net: Tile) -> tuple[Tile, Tile]:
     """The units' values and slopes."""
     if layer.amplitude == 0:
         return _ramp(net, layer.leak)
-    return _sigmoid(net, layer.amplitude, layer.steepness, layer.lift)
+    value, slope = _sigmoid(net, layer.amplitude, layer.steepness, layer.lift)
+    if layer.leak:
+        return net * value, net * slope + value
+    return value, slope
 
 
 @compiled

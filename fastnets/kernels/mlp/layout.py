@@ -21,7 +21,10 @@ N_WORK_ARRAYS = 3
 
 
 class Activation(NamedTuple):
-    """``amplitude · tanh(steepness · net) + lift``. Without amplitude, ``max(net, leak · net)``."""
+    """``amplitude · tanh(steepness · net) + lift``. Without amplitude, ``max(net, leak · net)``.
+
+    With both an amplitude and a leak, the sigmoid is a gate, which multiplies ``net``.
+    """
 
     leak: float
     amplitude: float

@@ -41,17 +41,23 @@ def swap_layout(net: Net, work: Work, panel: int, unit: int, n: int, to_rows: bo
 @compiled
 def forward(net: Net, work: Work, first: int, last: int, dropout: float, key: int) -> None:
     """From the inputs in ``work.rows`` to every unit's value and slope."""
-    lanes = width(panel_row(work.values))
     for panel in range(first, last):
         swap_layout(net, work, panel, net.inputs, net.n_inputs, False)
         convolve(net.convolution, net, work, panel)
+    pass_layers(net, work, first, last, dropout, key)
+
+
+@compiled
+def pass_layers(net: Net, work: Work, first: int, last: int, dropout: float, key: int) -> None:
+    """The rest of ``forward``, once the first layer's inputs are in ``work.values``."""
+    lanes = width(panel_row(work.values))
     for layer in net.layers:
         for panel in range(first, last if dropout else first):
             at = (panel * net.n_units + layer.source) * lanes
             drop_out(work, at, at + layer.n_hidden * lanes, dropout, key)
         _sum_inputs(net, work, layer, first, last)
         for panel in range(first, last):
-            _activate_units(work, layer, (panel * net.n_units + layer.target) * lanes)
+            activate_units(work, layer, (panel * net.n_units + layer.target) * lanes)
 
 
 @compiled
@@ -71,7 +77,8 @@ def _sum_inputs(net: Net, work: Work, layer: Any, first: int, last: int) -> None
 
 
 @compiled
-def _activate_units(work: Work, layer: Any, start: int) -> None:
+def activate_units(work: Work, layer: Any, start: int) -> None:
+    """Turns a panel's net inputs into values and slopes."""
     like = panel_row(work.values)
     # The loop would read the layer's own fields again after each store.
     activation = Activation(layer.leak, layer.amplitude, layer.steepness, layer.lift)

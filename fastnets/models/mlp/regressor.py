@@ -32,8 +32,8 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
     ----------
     hidden_layer_sizes : int or sequence of int, default=(100,)
     activation : str or sequence of str, default="relu"
-        "relu", "leaky_relu", "logistic", "tanh", "lecun_tanh" or "identity": one, or one for each
-        hidden layer.
+        "relu", "leaky_relu", "logistic", "tanh", "lecun_tanh", "silu" or "identity": one, or one
+        for each hidden layer.
     loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson"}
         The default is "squared_error".
     huber_delta : float, default=1.0

@@ -1,0 +1,1 @@
+"""Networks whose first layer looks up its inputs."""
