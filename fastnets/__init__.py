@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from fastnets.models.regularization.network import (
         RegularizationNetwork as RegularizationNetwork,
     )
+    from fastnets.models.tables.encoder import TableEncoder as TableEncoder
+    from fastnets.models.tables.estimators import TabularClassifier as TabularClassifier
+    from fastnets.models.tables.estimators import TabularRegressor as TabularRegressor
     from fastnets.models.training.descent import DivergenceError as DivergenceError
     from fastnets.storage.errors import ModelFileError as ModelFileError
     from fastnets.storage.files import load as load
@@ -62,6 +65,9 @@ _HOMES = {
     "RandomRotation": "models.mlp.augmentation",
     "RandomShift": "models.mlp.augmentation",
     "RegularizationNetwork": "models.regularization.network",
+    "TableEncoder": "models.tables.encoder",
+    "TabularClassifier": "models.tables.estimators",
+    "TabularRegressor": "models.tables.estimators",
     "ThermometerEncoder": "models.encoders.thermometer",
     "grow": "models.mlp.resizing",
     "kernel_matrix": "models.pairwise.functions",

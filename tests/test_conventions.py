@@ -39,6 +39,14 @@ ESTIMATORS = {
     "rbf classifier": fn.RBFNetworkClassifier(random_state=0),
     "rbf features": fn.RBFFeatures(random_state=0),
 }
+# These take missing cells, and match columns by name.
+TABULAR = {
+    "table encoder": fn.TableEncoder(),
+    "tabular": fn.TabularRegressor(n_members=1, random_state=0),
+    "tabular classifier": fn.TabularClassifier(n_members=1, random_state=0),
+}
+every_strict_estimator = pytest.mark.parametrize("name", [*ESTIMATORS])
+ESTIMATORS |= TABULAR
 FUNCTIONS = {
     "kernel_matrix": lambda X, y, Q: fn.kernel_matrix(Q, X),
     "kernel_matvec": lambda X, y, Q: fn.kernel_matvec(Q, X, y),
@@ -47,7 +55,9 @@ FUNCTIONS = {
     "interpolator": lambda X, y, Q: fn.RBFInterpolator(X, y)(Q),
     "local interpolator": lambda X, y, Q: fn.RBFInterpolator(X, y, neighbors=12)(Q),
 }
-WEIGHTED = [name for name in ESTIMATORS if name not in ("thermometer", "neighbors")]
+WEIGHTED = [
+    name for name in ESTIMATORS if name not in ("thermometer", "neighbors", "table encoder")
+]
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 everything = pytest.mark.parametrize("name", [*ESTIMATORS, *FUNCTIONS])
 
@@ -133,7 +143,7 @@ def test_weights_are_left_alone_and_the_model_owns_its_data(name):
     assert_array_equal(answer(model, Q), answer(clone(model).fit(*originals), Q))
 
 
-@every_estimator
+@every_strict_estimator
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_swapped_columns_are_refused(name, frame):
     table = frame(dict(zip("abc", X.T, strict=True)))
@@ -146,7 +156,7 @@ def test_swapped_columns_are_refused(name, frame):
             method(table[["b", "a", "c"]])
 
 
-@every_estimator
+@every_strict_estimator
 def test_a_failed_fit_changes_nothing(name):
     model, spoilt = clone(ESTIMATORS[name]), X[:, :2].copy()
     spoilt[-1, -1] = np.nan
@@ -185,6 +195,7 @@ def test_threads_can_share_a_model(name):
 def test_grid_search_in_two_processes(name):
     model = ESTIMATORS[name]
     grid = {"n_bits": [3, 4]} if name == "thermometer" else {"n_jobs": [1, None]}
+    grid = {} if name == "table encoder" else grid
     searches = [
         GridSearchCV(model, grid, scoring=scorer(), cv=2, n_jobs=n_jobs, error_score="raise")
         for n_jobs in (1, 2)

@@ -90,7 +90,9 @@ def test_columns_that_are_no_numbers_are_named(frame, n_rows, value):
 
 
 @every_frame
-@pytest.mark.parametrize("name", [name for name in RECIPES if "interpolator" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in RECIPES if not name.startswith(("interp", "tab"))]
+)
 def test_a_gap_is_named_by_every_method(name, frame):
     holed = X.copy()
     holed[7, 1] = np.nan
@@ -122,7 +124,7 @@ def test_gaps_are_named_in_other_tables():
             call()
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "table_encoder"])
 def test_fitted_attributes_cannot_be_edited_in_vain(name):
     model = pickle.loads(pickle.dumps(RECIPES[name]()))
     shown = [each for each in dir(model) if each[0] != "_" and each not in vars(model)]

@@ -18,6 +18,7 @@ Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
 LABELS = np.array(["low", "mid", "high"])[np.digitize(Y, [-0.5, 0.5])]
 NORM = np.array([[1.0, 0.5, 0.0], [0.0, 1.0, 2.0]])
 STEPS = {"max_iter": 3, "tol": None, "random_state": 0}
+ALONE = {"n_members": 1, "random_state": 0}
 FILTERS = {"filters": 2, "kernel_size": 2, "pool_size": 1}
 
 RECIPES = {
@@ -37,6 +38,9 @@ RECIPES = {
     "rbf_features": lambda: fn.RBFFeatures(4, random_state=0).fit(X),
     "rbf_regressor": lambda: fn.RBFNetworkRegressor(6, solver="adam", **STEPS).fit(X, Y),
     "regularization": lambda: fn.RegularizationNetwork().fit(X, Y),
+    "table_encoder": lambda: fn.TableEncoder().fit(X),
+    "tabular_classifier": lambda: fn.TabularClassifier(**ALONE).fit(X, LABELS),
+    "tabular_regressor": lambda: fn.TabularRegressor(**ALONE).fit(X, Y),
     "thermometer": lambda: fn.ThermometerEncoder(3).fit(X),
 }
 

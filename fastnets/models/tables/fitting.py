@@ -1,0 +1,56 @@
+"""From a table and its targets to a committee."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.models.estimator.outputs import Outputs
+from fastnets.models.tables.committee import Committee
+from fastnets.models.tables.folds import Folds
+from fastnets.models.tables.goal import Goal
+from fastnets.models.tables.importance import importances
+from fastnets.models.tables.intervals import Intervals
+from fastnets.models.tables.member import Wiring
+from fastnets.models.tables.selection import Selection
+from fastnets.models.tables.survey import survey
+from fastnets.models.tables.table import Table
+from fastnets.models.tables.workshop import Workshop
+from fastnets.models.training.examples import Targets
+from fastnets.runtime import Array
+
+
+class Labelled(NamedTuple):
+    table: Table
+    y: Targets
+    weights: Array | None
+
+
+class Options(NamedTuple):
+    n_members: int | None = None
+    time_limit: float = np.inf
+    seed: int = 0
+    n_jobs: int | None = None
+    verbose: bool = False
+
+
+def fit_committee(
+    data: Labelled, validation: Labelled | None, outputs: Outputs, options: Options
+) -> Committee:
+    n_members, time_limit, seed, n_jobs, verbose = options
+    with closing(Workshop(n_jobs, time_limit, verbose)) as workshop:
+        found = survey(*data, seed)
+        weights = None if data.weights is None else data.weights[found.rows] / data.weights.max()
+        encoding, goal = found.encoding, Goal.of(outputs, data.y.on(found.rows), weights)
+        folds = Folds.of(data.table, found, data.y, data.weights, goal, n_jobs)
+        if validation is not None:
+            folds = folds.validated_on(encoding, *validation, goal)
+        wiring = Wiring.of(encoding)
+        members, juries = Selection(wiring, goal, folds, workshop, seed).choose(n_members)
+        intervals = (
+            Intervals.of(wiring, members, juries, workshop, seed) if goal.is_regression else None
+        )
+    seen = folds.stored.y.table
+    limits = np.array([seen.min(axis=0), seen.max(axis=0)], np.float64)
+    ranking = importances(encoding, goal, juries, n_jobs)
+    return Committee(encoding, tuple(members), outputs, goal.scaling, limits, intervals, ranking)

@@ -1,0 +1,71 @@
+"""What a committee's outputs are to match, and how its mistakes are scored."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import log_softmax
+
+from fastnets.models.data.scaling import Moments, Scaling
+from fastnets.models.estimator.outputs import Classes, Outputs
+from fastnets.models.tables.tails import tamed
+from fastnets.models.training.examples import Targets
+from fastnets.runtime import Array
+
+# In deviations of the target. An error beyond this counts in proportion, and not by its square.
+HUBER_DELTA = 10.0
+
+
+@dataclass(frozen=True)
+class Goal:
+    loss: str
+    scaling: Scaling
+    typical: Array
+    """The best constant outputs."""
+    is_skewed: bool = False
+    """Whether the targets are never negative, and have long tails. They are then not centred."""
+
+    @classmethod
+    def of(cls, outputs: Outputs, y: Targets, weights: Array | None) -> Self:
+        if isinstance(outputs, Classes):
+            return cls._of_classes(outputs, y, weights)
+        tame = tamed(y.table)
+        moments = Moments.of(tame, "y", weights, 1)
+        scaling = Scaling.standard(moments)
+        skews = np.mean(((tame - scaling.shift) / scaling.scale) ** 3, axis=0)
+        if tame.min() < 0 or skews.min() < 1:
+            return cls("huber", scaling, np.zeros(len(skews)))
+        return cls("huber", Scaling(0 * skews, scaling.scale), moments.mean / scaling.scale, True)
+
+    @classmethod
+    def _of_classes(cls, classes: Classes, y: Targets, weights: Array | None) -> Self:
+        if y.labels is None:
+            shares = np.average(y.table, axis=0, weights=weights)
+        else:
+            shares = np.bincount(y.labels, weights, classes.n_outputs)
+            shares = shares / shares.sum()
+        shares, units = shares.clip(1e-9, 1 - 1e-9), Scaling.identity(len(shares))
+        if classes.form == "multilabel":
+            return cls("logistic", units, np.log(shares / (1 - shares)))
+        return cls("softmax", units, np.log(shares))
+
+    @property
+    def is_regression(self) -> bool:
+        return self.loss == "huber"
+
+    def mean_loss(self, outputs: Array, targets: Array, weights: Array) -> float:
+        if self.is_regression:
+            clipped = (outputs - targets).clip(-HUBER_DELTA, HUBER_DELTA)
+            terms = clipped * (outputs - targets - clipped / 2)
+        elif self.loss == "logistic":
+            terms = np.logaddexp(0, outputs) - targets * outputs
+        else:
+            terms = -targets * log_softmax(outputs, axis=1)
+        return float((terms.sum(axis=1) * weights).sum() / weights.sum())
+
+    def surprise(self, outputs: Array, targets: Array, weights: Array) -> float:
+        """Minus the rows' log-likelihood, but for a constant."""
+        loss, n_rows = self.mean_loss(outputs, targets, weights), weights.sum() ** 2
+        return (
+            n_rows / (weights**2).sum() * (np.log(loss + 1e-12) / 2 if self.is_regression else loss)
+        )

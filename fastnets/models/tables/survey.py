@@ -1,0 +1,90 @@
+"""Learns a table's encoding from its rows, or from a sample if they are very many."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnets.kernels.randomness import mix
+from fastnets.models.tables.columns import Schema
+from fastnets.models.tables.encoding import Encoding
+from fastnets.models.tables.means import N_FOLDS, Evidence
+from fastnets.models.tables.table import Table
+from fastnets.models.tables.tails import tamed
+from fastnets.models.training.examples import Targets
+from fastnets.runtime import Array
+
+_ALWAYS_SURVEYED, _SHARE_SURVEYED = 2**18, 1 / 16
+_MOST_TARGETS = 8
+
+
+class Survey(NamedTuple):
+    encoding: Encoding
+    rows: Array
+    """In a random order, any stretch of which can be held out."""
+    values: Array
+    """For those rows, to train on."""
+
+
+def survey(table: Table, y: Targets | None, weights: Array | None, seed: int) -> Survey:
+    # With the seed alone, a table that was drawn from the same seed would be sorted, not shuffled.
+    rng = np.random.default_rng(abs(mix(seed, 0)))
+    rows = np.arange(len(table)) if weights is None else np.flatnonzero(weights)
+    size = max(_ALWAYS_SURVEYED, int(len(rows) * _SHARE_SURVEYED))
+    if len(rows) > size:
+        rows = np.sort(rng.choice(rows, size, replace=False, shuffle=False))
+    picked = slice(None) if len(rows) == len(table) else rows
+    schema = Schema.of(table, picked)
+    cells = schema.read(table, picked)
+    y = None if y is None else y.on(rows)
+    targets = np.empty((len(rows), 0)) if y is None else _telling_targets(y)
+    ranks = _ranks(_originals(cells[schema.order], targets), y.labels if y else None, rng)
+    shares = np.ones(len(rows)) if weights is None else weights[rows] / weights.max()
+    evidence = Evidence(targets, shares / shares.mean(), ranks % N_FOLDS)
+    encoding, values = Encoding.of(schema, cells, evidence)
+    order = ranks.argsort(kind="stable")
+    return Survey(encoding, rows[order], values.take(order, axis=1))
+
+
+def _originals(cells: Array, targets: Array) -> Array:
+    """For each row, the first that it is a copy of, or else itself.
+
+    Rows of coarse columns agree by chance, as new rows will, and those with different targets are
+    separate observations. Neither count as copies.
+    """
+    marks, n_rows = _fingerprints(cells), cells.shape[1]
+    _, firsts, groups = np.unique(marks, return_index=True, return_inverse=True)
+    originals, n_repeats = firsts[groups], n_rows - len(firsts)
+    if n_repeats and (targets != targets[originals]).any(axis=1).sum() <= n_repeats / 10:
+        fine = [each for each in map(np.unique, cells) if len(each) > len(firsts) / 2]
+        if len(fine) > 1 or any((each[np.isfinite(each)] % 1).any() for each in fine):
+            return originals
+    return np.arange(n_rows)
+
+
+def _ranks(originals: Array, labels: Array | None, rng: np.random.Generator) -> Array:
+    """A shuffle that keeps the copies of a row together, and spreads each class evenly."""
+    firsts, groups = np.unique(originals, return_inverse=True)
+    classes = np.zeros(len(firsts), np.intp) if labels is None else labels[firsts]
+    by_class, counts = np.lexsort([rng.random(len(firsts)), classes]), np.bincount(classes)
+    turns, own = np.empty(len(firsts)), classes[by_class]
+    within = np.arange(len(firsts)) - (counts.cumsum() - counts)[own]
+    turns[by_class] = (within + rng.random(len(counts))[own]) / counts[own]
+    return turns.argsort().argsort()[groups]
+
+
+def _fingerprints(cells: Array) -> Array:
+    marks = np.zeros(cells.shape[1], np.uint64)
+    for column in cells:
+        marks ^= np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+        marks = (marks ^ marks >> 32) * np.uint64(0x9E3779B97F4A7C15)
+    return marks
+
+
+def _telling_targets(y: Targets) -> Array:
+    """The first few targets, or the commonest classes."""
+    if y.labels is None:
+        tame = tamed(y.table[:, :_MOST_TARGETS])
+        tame /= np.where(tame.any(axis=0), abs(tame).max(axis=0), 1)
+        return tame - tame.mean(axis=0)
+    common = np.argsort(-np.bincount(y.labels), kind="stable")
+    return 1.0 * (y.labels[:, None] == common[: 1 if len(common) == 2 else _MOST_TARGETS])

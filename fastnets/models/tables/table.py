@@ -1,0 +1,75 @@
+"""One way to reach the cells of a pandas or Polars frame, an array or a list of rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from fastnets.models.data.inputs import refuse_hidden_values
+from fastnets.runtime import Array
+
+
+class Cells(NamedTuple):
+    """Part of a column, and what its dtype said that NumPy's cannot."""
+
+    values: Array
+    is_category: bool = False
+    is_zoned: bool = False
+    """The values are then in UTC."""
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether they can be read all at once."""
+        return self.values.dtype.kind in "biufmM"
+
+
+class Table:
+    """``names`` is None unless it is a frame."""
+
+    def __init__(self, X: Any, name: str = "X") -> None:
+        self.name, self.names = name, None
+        if not isinstance(X, np.ndarray | list):
+            X = nw.from_native(X, eager_only=True, pass_through=True)
+        if isinstance(X, nw.DataFrame):
+            self.names = [*map(str, X.columns)]
+        else:
+            X = _as_array(X, name)
+        self.data, self.shape = X, X.shape
+        if 0 in self.shape:
+            raise ValueError(
+                f"{name} is empty: it has 0 {'feature' if self.shape[0] else 'sample'}(s) "
+                f"(shape={self.shape}) while a minimum of 1 is required."
+            )
+
+    @property
+    def has_text_names(self) -> bool:
+        return self.names is not None and self.names == self.data.columns
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def row(self, index: int) -> Sequence[Any]:
+        return self.data[index] if self.names is None else self.data.row(index)
+
+    def column(self, position: int, rows: slice | Array) -> Cells:
+        if self.names is None:
+            return Cells(self.data[rows, position])
+        series = self.data.get_column(self.data.columns[position])[rows]
+        dtype = series.dtype
+        is_zoned = isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
+        return Cells(series.to_numpy(), dtype in (nw.Categorical, nw.Enum), is_zoned)
+
+
+def _as_array(X: Any, name: str) -> Array:
+    refuse_hidden_values(X, name)
+    if nw.dependencies.is_polars_lazyframe(X) or nw.dependencies.is_dask_dataframe(X):
+        raise TypeError(f"{name} is a lazy frame. Collect or compute it first.")
+    # NumPy would turn the numbers of a mixed list into text.
+    array = np.asarray(X, object if isinstance(X, list | tuple) else None)
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must be a frame or a 2-D array, but its shape is {array.shape}. Reshape your "
+            "data, or select a frame's rows and columns with lists."
+        )
+    return array
