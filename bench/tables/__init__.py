@@ -1,0 +1,1 @@
+"""The comparison on tables. Run it with `python -m bench.tables`."""
