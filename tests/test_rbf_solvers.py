@@ -105,9 +105,11 @@ def test_criteria_match_their_definitions(data, criterion, fit_intercept):
     assert_allclose(
         model.alpha_errors_[::6], [error(alpha) for alpha in model.alphas_[::6]], rtol=1e-5
     )
+    for target, alpha in enumerate(np.broadcast_to(model.alpha_, 2)):
+        twin = solved_twin(X[:25], X, y, weights, alpha, fit_intercept)
+        assert_allclose(model.predict(X)[:, target], twin.outputs(X)[:, target], atol=1e-6)
+    model.fit(X, y[:, 0], weights)
     assert model.alpha_ == model.alphas_[model.alpha_errors_.argmin()]
-    twin = solved_twin(X[:25], X, y, weights, model.alpha_, fit_intercept)
-    assert_allclose(model.predict(X), twin.outputs(X), atol=1e-6)
 
 
 def test_held_out_rows_do_not_vouch_for_themselves(rng):

@@ -24,17 +24,17 @@ def test_ridge_path_matches_refitting(rng):
     )
     outside = RidgeCV(path.alphas, fit_intercept=False, store_cv_results=True).fit(G, y)
     errors = path.leave_one_out(U, residuals, 1 - (U**2).sum(axis=1))
-    assert_allclose(errors, outside.cv_results_.sum(axis=(0, 1)))
+    assert_allclose(errors.sum(axis=1), outside.cv_results_.sum(axis=(0, 1)))
     assert path.best(errors) == outside.alpha_
 
     hats = [G @ np.linalg.solve(G.T @ G + alpha * np.eye(5), G.T) for alpha in path.alphas]
     expected = [((y - hat @ y) ** 2).sum() / (1 - hat.trace() / 30) ** 2 for hat in hats]
-    assert_allclose(path.generalized(30, 0, (residuals**2).sum()), expected)
+    assert_allclose(path.generalized(30, 0, (residuals**2).sum(axis=0)).sum(axis=1), expected)
 
     other, targets = rng.normal(size=(9, 5)), rng.normal(size=(9, 2))
     fits = [Ridge(alpha, fit_intercept=False).fit(G, y) for alpha in path.alphas]
     expected = [((fit.predict(other) - targets) ** 2).sum() for fit in fits]
-    assert_allclose(path.validation(other @ Vt.T * singular, targets), expected)
+    assert_allclose(path.validation(other @ Vt.T * singular, targets).sum(axis=1), expected)
 
 
 def test_conjugate_gradients_solves_columns_of_any_size(rng):

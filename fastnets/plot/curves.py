@@ -1,19 +1,18 @@
 """Lines: the loss by epoch, the error by alpha, and a fit to one feature."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
-from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.models.data.inputs import (
     as_numeric,
     check_real,
 )
-from fastnets.models.regularization.network import RegularizationNetwork
+from fastnets.models.solvers.posterior import NoErrorBarsError
 from fastnets.plot.axes import add_to_legend, axes_or_new, name_axes
 from fastnets.plot.inputs import Rows, classifies, learned, names_of, predict
 from fastnets.runtime import Array
@@ -55,7 +54,7 @@ def training_curves(model: Any, *, label: str | None = None, ax: Axes | None = N
 
 
 def alpha_curve(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The error for each penalty that the fit tried, with a mark at the one it chose.
+    """The error for each penalty that the fit tried, with a mark at each that it chose.
 
     Parameters
     ----------
@@ -70,12 +69,13 @@ def alpha_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     errors = learned(model, "alpha_errors_", "alpha='loo', 'gcv' or 'validation'")
     ax = axes_or_new(ax)
     (line,) = ax.semilogx(model.alphas_, errors)
-    chosen = errors[np.argmin(abs(model.alphas_ - model.alpha_))]
-    (mark,) = ax.plot(model.alpha_, chosen, "o", color=line.get_color())
+    alphas = np.unique(model.alpha_)
+    chosen = errors[abs(model.alphas_ - alphas[:, None]).argmin(axis=1)]
+    (mark,) = ax.plot(alphas, chosen, "o", color=line.get_color())
     ax.set(xlabel="α", ylabel="mean squared error")
     _log_scale_if_wide(ax, errors)
     criterion = _CRITERIA.get(model.alpha, "leave-one-out")
-    add_to_legend(ax, {line: criterion, mark: f"α = {model.alpha_:.2g}"})
+    add_to_legend(ax, {line: criterion, mark: "α = " + ", ".join(f"{a:.2g}" for a in alphas)})
     return ax
 
 
@@ -145,13 +145,9 @@ def fitted_curve(
 def _interval(model: Any, queries: Any, confidence: float) -> tuple[Array, Array] | None:
     confidence = check_real(confidence, "confidence", "(0, 1)")
     if hasattr(model, "predict_interval"):
-        return model.predict_interval(queries, confidence)
-    is_network = isinstance(model, RegularizationNetwork)
-    if not (is_network and RADIAL_FUNCTIONS[model.kernel].is_positive_definite(1)):
-        return None
-    mean, deviation = model.predict(queries, return_std=True)
-    margin = ndtri((1 + confidence) / 2) * np.hypot(deviation, model.noise_std_)
-    return mean - margin, mean + margin
+        with suppress(NoErrorBarsError):
+            return model.predict_interval(queries, confidence)
+    return None
 
 
 def _log_scale_if_wide(ax: Axes, values: ArrayLike) -> None:

@@ -34,19 +34,6 @@ class Copies(NamedTuple):
         return _CHANCE_OF_RECURRING * (is_frequent & applies)
 
 
-def merge_copies(
-    X: Array, y: Array, weights: Array, share: float = 1.0
-) -> tuple[Array, Array, Array]:
-    """One row for each group, with the group's weight and its ``recurrences``.
-
-    If the rows are a ``share`` of all, each further copy also stands for those that were missed.
-    """
-    copies = Copies.among(X, y)
-    totals, own = totals_by(copies.groups, weights), weights[copies.firsts]
-    totals = totals if share == 1 else own + (totals - own) / share
-    return copies.firsts, totals, copies.recurrences(X)
-
-
 def totals_by(groups: Array, values: Array) -> Array:
     """Sums the rows' values, of one or more columns, over each group."""
     if values.ndim == 1:

@@ -1,12 +1,13 @@
 """Coordinates in which a weighted norm is the Euclidean one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnets.kernels.norm import map_rows
-from fastnets.models.data.inputs import as_matrix, finite_copy
+from fastnets.models.data.inputs import as_matrix, check_choice, finite_copy
 from fastnets.models.data.records import Record, require_table
 from fastnets.models.data.scaling import Scaling
 from fastnets.runtime import Array
@@ -20,6 +21,20 @@ def as_norm(norm: ArrayLike | None, n_features: int) -> Array | None:
     if matrix.shape[1] != n_features:
         raise ValueError(f"norm has {matrix.shape[1]} columns, but X has {n_features} features.")
     return finite_copy(matrix, "norm", np.float64, 1)
+
+
+def split_norm(norm: Any, n_features: int) -> tuple[str | None, Array | None]:
+    """The parameter ``norm``, as the form to learn and the matrix that was given."""
+    if not isinstance(norm, str):
+        return None, as_norm(norm, n_features)
+    check_choice(norm, "norm, if not None or an array,", ("auto", "diagonal", "full"))
+    return norm, None
+
+
+def squared_up(matrix: Array) -> Array:
+    """A square matrix with the same norm."""
+    k, d = matrix.shape
+    return np.linalg.qr(matrix).R if k > d else np.pad(matrix, ((0, d - k), (0, 0)))
 
 
 def middle_of(X: Array) -> Array:
@@ -46,6 +61,12 @@ class Coordinates(Record, stored_as="coordinates"):
         if not np.isfinite(points).all():
             raise ValueError("The points overflow float64 once they are scaled. Rescale the data.")
         return points
+
+    @property
+    def norm(self) -> Array:
+        """The matrix C in the user's units."""
+        scale = self.scaling.scale
+        return np.diag(1 / scale) if self.matrix is None else self.matrix / scale
 
     def pull_back(self, gradients: Array) -> Array:
         """Gradients in these coordinates, as gradients in x."""

@@ -71,7 +71,7 @@ class Tuner:
             if abs(basis @ (unfitted * path.projections)).max() > MISFIT_TOLERANCE / 10:
                 return _UNSTABLE * (1 + problem.sigma), 0.0
         errors = path.leave_one_out(basis)
-        return errors.min(), path.best(errors)
+        return errors.sum(axis=1).min(), path.best(errors)
 
     def _try_locally(self, problem: Problem, neighbors: Array) -> tuple[float, float]:
         rows, sites = self._order[: len(neighbors)], problem.sites()

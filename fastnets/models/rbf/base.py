@@ -1,26 +1,25 @@
 """How the RBF estimators fit: by a linear solve, by gradient steps, or by both."""
 
-import math
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnets.kernels.examples import Chunk
 from fastnets.kernels.rbf.training import Rates
 from fastnets.models.data.arrays import as_weights
 from fastnets.models.data.inputs import check_choice, check_real, is_auto
 from fastnets.models.data.scaling import Moments, Scaling
-from fastnets.models.estimator.outputs import Outputs
+from fastnets.models.estimator.outputs import Outputs, Values
 from fastnets.models.estimator.state import all_or_nothing, learned
-from fastnets.models.rbf.fitted import Penalty, RBFFit
+from fastnets.models.rbf.design import Design, automatic_count, through
+from fastnets.models.rbf.fitted import LINEAR_SOLVERS, Penalty, RBFFit
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.linear_solve import LinearSolve, cg_pays
 from fastnets.models.rbf.recipe import LayerRecipe
-from fastnets.models.rbf.sampling import FEW_ROWS, sample_of, sample_size
+from fastnets.models.rbf.sampling import sample_of, sample_size
 from fastnets.models.rbf.steps import RBFSteps, rbf_learner
-from fastnets.models.rbf.tuning import local_sigma, tuned_sigma
+from fastnets.models.rbf.witnesses import Witnesses
 from fastnets.models.solvers.ridge_path import check_alpha
 from fastnets.models.training.examples import Examples
 from fastnets.models.training.progress import Progress, TrainingState
@@ -31,7 +30,7 @@ from fastnets.models.training.trainer import Trainer
 from fastnets.runtime import Array
 from fastnets.runtime.resources import refuse_oversized
 
-_LINEAR, _GRADIENT = ("direct", "svd", "cg"), ("sgd", "adam")
+_GRADIENT = "sgd", "adam"
 _SQUARE_MATRICES_HELD = 8
 
 
@@ -52,6 +51,8 @@ class RBFNetwork(Trainable):
     centers_ = learned("hidden.centers")
     sigmas_ = learned("hidden.sigmas")
     precisions_ = learned("hidden.precisions")
+    norm_ = learned("hidden.norm")
+    kernel_ = learned("hidden.layer.kernel")
     n_centers_ = learned("hidden.n_centers")
     coef_ = learned()
     intercept_ = learned()
@@ -67,8 +68,9 @@ class RBFNetwork(Trainable):
         n_centers: int | str = "auto",
         *,
         centers: ArrayLike | str = "kmeans",
-        kernel: str = "gaussian",
+        kernel: str = "auto",
         sigma: float | str = "auto",
+        norm: ArrayLike | str | None = "auto",
         covariance: str = "spherical",
         alpha: Any = "auto",
         fit_intercept: bool = True,
@@ -138,21 +140,40 @@ class RBFNetwork(Trainable):
         x_scaling = (lambda _: before.hidden.scaling) if before else recipe.scaling
         rows = self._read(call, data, Reading(outputs, x_scaling, self._y_scaling), before)
 
-        def fit_of(layer: HiddenLayer, weights: Array, state: TrainingState, **rest: Any) -> RBFFit:
-            hidden = recipe.in_users_units(layer, state.x_units.scaling)
-            return RBFFit(hidden, weights, outputs, state, asked_centers=recipe.asked, **rest)
+        solves, is_regression = solve.solver in LINEAR_SOLVERS, isinstance(outputs, Values)
+        if before:
+            design = Design(recipe, before.hidden.matrix)
+        else:
+            count = _count_centers(recipe, solve, rows.examples)
+            design = Design.of(recipe, rows.examples, not call.is_partial, solves)
+        held = rows.validation and through(rows.validation, design.matrix)
+        rows = replace(rows, examples=through(rows.examples, design.matrix), validation=held)
+        examples, witnesses = rows.examples, None
+        if is_regression:
+            earlier = before.witnesses if before and call.is_partial else None
+            witnesses = Witnesses.of(examples, bool(self.fit_intercept), earlier)
 
-        if solve.solver not in _LINEAR:
-            return self._step(recipe, solve, rows, before, fit_of, call)
-        examples = rows.examples
+        def fit_of(layer: HiddenLayer, weights: Array, state: TrainingState, **rest: Any) -> RBFFit:
+            hidden = recipe.in_users_units(layer, state.x_units.scaling, design.matrix)
+            rest |= {"asked_centers": recipe.asked, "witnesses": witnesses}
+            return RBFFit(hidden, weights, outputs, state, **rest)
+
         if before:
             layer = before.hidden.layer
-            sample = sample_of(examples, sample_size(len(layer)))
+            sample = sample_of(examples, sample_size(len(layer))) if solves else None
         else:
-            layer, sample = _first_layer(recipe, solve, examples)
+            layer, sample = design.layer(count, examples, solve if solves else None, solves)
+        if sample is None or not solves:
+            return self._step(layer, solve, rows, before, fit_of, call)
         if self.solver == "auto" and cg_pays(layer, examples):
             solve = replace(solve, solver="cg")
+        solve = replace(solve, serves_each=is_regression)
         found, penalty = solve(layer, sample, examples, rows.validation)
+        for count in design.larger_counts(solve, layer, sample):
+            if not design.misses_detail(sample, penalty.errors):
+                break
+            layer, sample = design.layer(count, examples, solve, True)
+            found, penalty = solve(layer, sample, examples, rows.validation)
         parameters = as_weights(layer.flat(found.output), examples.dtype)
         self._fitted = fit_of(
             layer,
@@ -169,7 +190,7 @@ class RBFNetwork(Trainable):
 
     def _step(
         self,
-        recipe: LayerRecipe,
+        layer: HiddenLayer,
         solve: LinearSolve,
         rows: TrainingSet,
         before: RBFFit | None,
@@ -178,10 +199,11 @@ class RBFNetwork(Trainable):
     ) -> Self:
         hybrid = replace(solve, verbose=False) if solve.solver == "hybrid" else None
         if before:
-            start = before.hidden.layer, before.weights
-            steps = RBFSteps(*start, self.fit_intercept, hybrid, before.penalty, before.sizes)
+            penalty = replace(before.penalty, alpha=float(np.min(before.penalty.alpha)))
+            steps = RBFSteps(
+                layer, before.weights, self.fit_intercept, hybrid, penalty, before.sizes
+            )
         else:
-            layer, _ = _first_layer(recipe, solve, rows.examples)
             zeros = np.zeros((len(layer) + 1, rows.examples.y.table.shape[1]))
             steps = RBFSteps(layer, zeros, self.fit_intercept, hybrid, Penalty(), None)
 
@@ -208,7 +230,7 @@ class RBFNetwork(Trainable):
 
     def _solve(self, is_partial: bool) -> LinearSolve:
         """The solver and the penalty that "auto" stands for."""
-        check_choice(self.solver, "solver", ("auto", *_LINEAR, *_GRADIENT, "hybrid"))
+        check_choice(self.solver, "solver", ("auto", *LINEAR_SOLVERS, *_GRADIENT, "hybrid"))
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         solver, alpha = self.solver, self.alpha
         if solver == "auto" and self.covariance != "spherical" and not is_partial:
@@ -229,30 +251,16 @@ class RBFNetwork(Trainable):
         return LinearSolve(solver, alpha, self.fit_intercept, fraction, self.verbose)
 
 
-def _first_layer(
-    recipe: LayerRecipe, solve: LinearSolve, examples: Examples
-) -> tuple[HiddenLayer, Chunk]:
-    """With the sample of the rows on which it was placed."""
-    (n, d), is_linear = examples.X.shape, solve.solver in _LINEAR
-    if is_linear and solve.alpha != 0:
-        automatic = min(math.ceil(16 * n**0.5), 1000)
-    else:
-        automatic = min(math.ceil(2 * n**0.5), 1000 if is_linear else 256)
-    count = recipe.count(n, d, automatic)
+def _count_centers(recipe: LayerRecipe, solve: LinearSolve, examples: Examples) -> int:
+    n, d = examples.X.shape
+    count = recipe.count(n, d, automatic_count(n, solve.solver in LINEAR_SOLVERS, solve.alpha != 0))
     if solve.solver not in _GRADIENT:
         refuse_oversized(
             8 * _SQUARE_MATRICES_HELD * count**2,
             f"A linear solve for {count:,} centres",
             "Use fewer centres, or solver='adam'.",
         )
-    needs_many = is_linear or isinstance(recipe.centers, str)
-    sample = sample_of(examples, sample_size(count) if needs_many else FEW_ROWS)
-    layer = recipe.place(count, sample, examples, fits_shapes=is_linear)
-    sigma = recipe.given_sigma(layer)
-    if sigma is None and is_linear:
-        alpha = solve.alpha_for(examples)
-        sigma = tuned_sigma(layer, sample, alpha, solve.fit_intercept, examples.n_jobs)
-    return layer.widened(sigma or local_sigma(layer, sample.X, examples.n_jobs)), sample
+    return count
 
 
 def _validation_losses(

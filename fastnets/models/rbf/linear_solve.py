@@ -33,6 +33,7 @@ class LinearSolve:
     fit_intercept: bool
     validation_fraction: float
     verbose: bool
+    serves_each: bool = False
 
     def alpha_for(self, examples: Examples) -> float | str:
         """The examples' weights have mean 1, so alpha shrinks with them."""
@@ -52,6 +53,7 @@ class LinearSolve:
             self.validation_fraction,
             uses_svd=self.solver == "svd",
             is_ridge=self.solver == "hybrid",
+            serves_each=self.serves_each and self.solver in ("direct", "svd"),
         )
         if self.solver == "cg":
             in_float64 = replace(examples, dtype=np.dtype(np.float64))

@@ -15,6 +15,7 @@ from fastnets.models.estimator.state import all_or_nothing, learned
 from fastnets.models.rbf.base import RBFNetwork, can_step
 from fastnets.models.training.reading import TrainingData
 from fastnets.models.training.trainable import Call
+from fastnets.models.tuning.bars import check_interval, interval
 from fastnets.runtime import Array
 
 
@@ -25,14 +26,19 @@ class RBFNetworkRegressor(Regressor, RBFNetwork):
     ----------
     n_centers : int or "auto", default="auto"
         "auto" grows with the square root of the rows: up to 1,000 for linear solvers, else 256.
-        There are never more centres than distinct rows.
+        Fine detail in the targets may raise it fourfold. There are never more centres than
+        distinct rows.
     centers : {"kmeans", "random"} or array-like of shape (n_centers, n_features)
         Where the centres are, or start, in the units of X.
-    kernel : str, default="gaussian"
-        Any radial function of ``kernel_matrix``.
+    kernel : str, default="auto"
+        Any radial function of ``kernel_matrix``. "auto" chooses one for a linear solve with round
+        units and no given ``sigma``, and is otherwise "gaussian".
     sigma : float, "auto" or "dmax", default="auto"
-        The width, or starting width. For linear solvers "auto" minimises leave-one-out error on a
-        sample; for the others it is the gap between centres. "dmax" is d_max / √(2m).
+        The width, or starting width. For linear solvers "auto" is tuned to the targets; for the
+        others it is the gap between centres. "dmax" is d_max / √(2m).
+    norm : "auto", "diagonal", "full", None or array-like of shape (k, n_features), default="auto"
+        The matrix C of the distance ‖C(x − t)‖. "auto" learns it in ``fit``, if the units are round
+        and ``sigma`` is "auto". The next two force a form, and None is Euclidean.
     covariance : {"spherical", "diagonal", "full"}, default="spherical"
         Each unit's shape. Gradient steps learn it; linear solvers take it from the nearest rows.
     alpha : float, "auto", "loo", "gcv" or "validation", default="auto"
@@ -56,7 +62,8 @@ validation_fraction, n_iter_no_change, n_shards
     warm_start : bool, default=False
         Go on from the fitted network. Linear solvers keep its hidden layer.
     standardize : bool or "auto", default="auto"
-        "auto" scales the features unless ``sigma`` is a number, and always scales the targets.
+        "auto" scales the features unless ``sigma`` or ``norm`` is in numbers, and always scales
+        the targets.
     random_state : int, RandomState or Generator, optional
     n_jobs : int, optional
     verbose : bool, default=False
@@ -65,12 +72,15 @@ validation_fraction, n_iter_no_change, n_shards
     ----------
     centers_ : ndarray of shape (n_centers_, n_features)
     sigmas_ : ndarray of shape (n_centers_,), or (n_centers_, n_features) unless spherical
-        In standard deviations of the features if those were scaled.
+        In the distance of ``norm_``.
+    norm_ : ndarray of shape (k, n_features)
+        The C in use, in the units of X.
+    kernel_ : str
     precisions_ : ndarray of shape (n_centers_, n_features, n_features)
         Inverse covariances, in the units of X.
     coef_ : ndarray of shape (n_centers_,) or (n_targets, n_centers_)
     intercept_ : float or ndarray of shape (n_targets,)
-    alpha_ : float
+    alpha_ : float, or ndarray of shape (n_targets,) if the targets need different ones
     alphas_, alpha_errors_ : ndarray
         The alphas that a linear solve tried, and their mean squared errors on scaled targets.
     n_centers_, n_iter_ : int
@@ -90,9 +100,28 @@ validation_fraction, n_iter_no_change, n_shards
         return self._fit(Call(X, y, sample_weight, is_partial=True))
 
     @naming_columns
-    def predict(self, X: ArrayLike) -> Array:
-        """The targets of the rows of X, shaped like those of ``fit``."""
-        return self._fitted.predict(self._check_X(X), self.n_jobs)
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The targets of the rows of X, shaped like those of ``fit``.
+
+        With ``return_std``, also the standard deviation of the fitted function at each. The first
+        use calibrates it, on a sample of the training rows that the model keeps.
+        """
+        X = self._check_X(X)
+        values = self._fitted.predict(X, self.n_jobs)
+        return (values, self._fitted.deviations(X, False, self.n_jobs)) if return_std else values
+
+    @naming_columns
+    def predict_interval(
+        self, X: ArrayLike, confidence: float = 0.95, kind: str = "prediction"
+    ) -> tuple[Array, Array]:
+        """The lower and upper ends of an interval around each prediction.
+
+        ``kind`` is "prediction" for a new observation of weight 1, or "confidence" for the mean.
+        """
+        (confidence, adds_noise), X = check_interval(confidence, kind), self._check_X(X)
+        fit, n_jobs = self._fitted, self.n_jobs
+        reaches = fit.bars(n_jobs).reaches(confidence, adds_noise)
+        return interval(fit.predict(X, n_jobs), fit.deviations(X, adds_noise, n_jobs), reaches)
 
     @naming_columns
     def gradient(self, X: ArrayLike) -> Array:

@@ -16,6 +16,7 @@ from fastnets.models.data.inputs import (
     finite,
     is_auto,
 )
+from fastnets.models.data.norm import squared_up
 from fastnets.models.data.scaling import Moments, Scaling, scales_features
 from fastnets.models.rbf.centers import (
     dmax_sigma,
@@ -23,11 +24,12 @@ from fastnets.models.rbf.centers import (
     random_centers,
     shaped_by_clusters,
 )
-from fastnets.models.rbf.fitted import FeaturesFit, RBFFit
+from fastnets.models.rbf.fitted import FeaturesFit, RBFFit, layer_points
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.sampling import refuse_unsquarable
 from fastnets.models.training.chunks import head
 from fastnets.models.training.examples import Examples
+from fastnets.runtime import Array
 from fastnets.runtime.resources import blas_threads, refuse_oversized
 
 _KMEANS_ROWS_PER_CENTER, _FEWEST_KMEANS_ROWS = 12, 4096
@@ -39,6 +41,7 @@ class LayerRecipe:
     centers: Any
     kernel: str
     sigma: float | str
+    norm: Any
     covariance: str
     standardize: bool | str
 
@@ -47,7 +50,7 @@ class LayerRecipe:
         return cls(*(getattr(model, field.name) for field in fields(cls)))
 
     def __post_init__(self) -> None:
-        check_choice(self.kernel, "kernel", RADIAL_FUNCTIONS)
+        check_choice(self.kernel, "kernel", ("auto", *RADIAL_FUNCTIONS))
         check_choice(self.covariance, "covariance", SHAPES)
         check_choice(self.standardize, "standardize", ("auto", True, False))
         if isinstance(self.centers, str):
@@ -70,12 +73,14 @@ class LayerRecipe:
         layer = fit.hidden.layer
         had: dict[str, Any] = {"kernel": layer.kernel, "covariance": layer.covariance}
         had["n_centers"] = fit.asked_centers
-        if [*had.values()] != [self.kernel, self.covariance, self.asked]:
+        kernel = layer.kernel if self.kernel == "auto" else self.kernel
+        if [*had.values()] != [kernel, self.covariance, self.asked]:
             raise ValueError(f"Cannot go on from a network with {had}; fit a clone instead.")
 
     def scaling(self, moments: Moments) -> Scaling:
         """Distances do not depend on the origin, so it always moves to the mean."""
-        if scales_features(self.standardize, not isinstance(self.sigma, str)):
+        has_length = not (isinstance(self.sigma, str) and isinstance(self.norm, str | None))
+        if scales_features(self.standardize, has_length):
             return Scaling.standard(moments)
         return Scaling(moments.mean, np.ones_like(moments.mean))
 
@@ -105,7 +110,7 @@ class LayerRecipe:
                 raise ValueError(
                     f"centers has {given.shape[1]} features, but X has {len(scaling)}."
                 )
-            centers = scaling.apply(given, sample.X.dtype)
+            centers = layer_points(given, scaling, examples.x_matrix, sample.X.dtype, 1)
             refuse_unsquarable(
                 max(float(abs(centers).max()), 1), "The spread of centers", centers.dtype
             )
@@ -127,10 +132,17 @@ class LayerRecipe:
         refuse_unsquarable(sigma, "sigma", layer.centers.dtype)
         return sigma
 
-    def in_users_units(self, layer: HiddenLayer, scaling: Scaling) -> FeaturesFit:
-        centers = scaling.undo(layer.centers)
+    def in_users_units(
+        self, layer: HiddenLayer, scaling: Scaling, matrix: Array | None
+    ) -> FeaturesFit:
+        """Along a direction that the norm ignores, the centres are put at the mean."""
+        standard, dtype = layer.centers, layer.centers.dtype
+        if (square := None if matrix is None else squared_up(matrix)) is not None:
+            standard = standard @ np.linalg.pinv(square, 30 * np.finfo(dtype).eps).T
+        centers = scaling.undo(standard)
         if np.shape(self.centers) == centers.shape:
             given = np.asarray(self.centers, np.float64)
-            is_still = scaling.apply(given, layer.centers.dtype) == layer.centers
+            is_still = layer_points(given, scaling, square, dtype, 1) == layer.centers
+            is_still = is_still if matrix is None else is_still.all(axis=1, keepdims=True)
             centers = np.where(is_still, given, centers)
-        return FeaturesFit(layer, scaling, centers)
+        return FeaturesFit(layer, scaling, centers, matrix)

@@ -11,8 +11,9 @@ from scipy import linalg
 from fastnets.kernels.examples import Chunk
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.statistics import Products, Triangle, steadied_cholesky
-from fastnets.models.rbf.tuning import Spectrum
+from fastnets.models.rbf.tuning import Grouped, Spectrum
 from fastnets.models.solvers.conjugate_gradients import conjugate_gradients
+from fastnets.models.solvers.ridge_path import one_or_each, sharing_an_alpha
 from fastnets.models.training.chunks import head
 from fastnets.runtime import Array
 from fastnets.runtime.resources import blas_threads
@@ -26,7 +27,8 @@ _PRECONDITIONER_ROWS_PER_CENTER, _CG_TUNING_CENTERS = 4, 1000
 class OutputWeights:
     output: Array
     """A row of weights for each unit, and then the biases."""
-    alpha: float
+    alpha: Any
+    """A number, or one for each target."""
     n_steps: int = 1
     alphas: Array = field(default_factory=lambda: np.empty(0))
     errors: Array = field(default_factory=lambda: np.empty(0))
@@ -51,6 +53,8 @@ class LinearProblem:
     uses_svd: bool = False
     is_ridge: bool = False
     """P is I, even where it could be G₀."""
+    serves_each: bool = False
+    """Whether each target may have an alpha of its own."""
 
     @cached_property
     def _penalty(self) -> Array:
@@ -72,24 +76,38 @@ class LinearProblem:
         with blas_threads(self.n_jobs if len(penalty) > _SERIAL_CENTERS else 1):
             if not isinstance(alpha, str):
                 return OutputWeights(statistics.solve(alpha, penalty, self.fit_intercept), alpha)
-            alpha, *curve = self._choose_alpha(statistics.products())
-            return OutputWeights(
-                statistics.solve(alpha, penalty, self.fit_intercept), alpha, 1, *curve
-            )
+            alphas, *curve = self._choose_alphas(statistics.products())
+            output = np.empty((len(penalty) + 1, len(alphas)))
+            for alpha, columns in sharing_an_alpha(alphas):
+                output[:, columns] = statistics.solve(alpha, penalty, self.fit_intercept)[
+                    :, columns
+                ]
+            return OutputWeights(output, one_or_each(alphas), 1, *curve)
 
-    def _choose_alpha(self, products: Products) -> tuple[float, Array, Array]:
+    def _choose_alphas(self, products: Products) -> tuple[Array, Array, Array]:
         rows = self.sample
         if self.alpha == "validation" and self.validation is not None:
             rows = self.validation
         elif self.alpha == "validation":
-            if len(rows.X) < 2:
-                raise ValueError("alpha='validation' cannot split 1 sample; pass X_val and y_val.")
-            share = round(self.validation_fraction * products.n_rows)
-            rows = head(rows, min(max(share, 1), len(rows.X) - 1))
+            rows = self._held_out(products.n_rows)
             products = products.without(Products.of(self.layer, [rows], self.n_jobs))
         spectrum = Spectrum(self.layer, products, self._penalty, self.fit_intercept)
-        errors = spectrum.errors(str(self.alpha), rows)
-        return spectrum.path.best(errors), spectrum.path.alphas, errors
+        path, errors = spectrum.path, spectrum.errors(str(self.alpha), rows, self.n_jobs)
+        shared = np.full(errors.shape[1], path.best(errors))
+        alphas = path.best_for_each(errors) if self.serves_each else shared
+        return alphas, path.alphas, errors.sum(axis=1)
+
+    def _held_out(self, n_rows: int) -> Chunk:
+        """Whole groups of near copies, unless their rows are expected to recur."""
+        if (n := len(self.sample.X)) < 2:
+            raise ValueError("alpha='validation' cannot split 1 sample; pass X_val and y_val.")
+        count = min(max(round(self.validation_fraction * n_rows), 1), n - 1)
+        grouped = Grouped.of(self.sample, n_rows, self.n_jobs)
+        groups = grouped.copies.groups
+        if grouped.recurrences.any() or not groups.any():
+            return head(self.sample, count)
+        n_groups = np.clip(groups[min(count, len(groups) - 1)], 1, groups[-1])
+        return head(grouped.rows, grouped.copies.firsts[n_groups])
 
     def solve_by_cg(
         self, chunks: Callable[[], Iterable[Chunk]], total_weight: float, verbose: bool

@@ -1,7 +1,8 @@
 """What the fit of a regularization network learned."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,19 @@ from fastnets.models.data.blocks import in_blocks
 from fastnets.models.data.inputs import check_choice, check_real
 from fastnets.models.data.norm import Coordinates
 from fastnets.models.data.records import FLOAT, Fit, require, require_table
-from fastnets.models.regularization.nystroem_solver import NystroemSolver
+from fastnets.models.regularization.fitting import Iterative
 from fastnets.models.regularization.tuning import SystemRecipe
-from fastnets.models.solvers.kernel_system import KernelSystem
+from fastnets.models.solvers.posterior import Posterior
+from fastnets.models.solvers.ridge_path import sharing_an_alpha
+from fastnets.models.tuning.bars import ErrorBars
+from fastnets.models.tuning.few_rows import FewRows
 from fastnets.runtime import Array
 from fastnets.runtime.resources import blas_threads
-
-_Halves = tuple[Array, Array]
-"""Two forms of some columns. For any a and b, aᵀA⁻¹b is a's first times b's second."""
 
 
 @dataclass(frozen=True)
 class RegularizationFit(Fit, stored_as="regularization_fit"):
-    """The fields from ``dual_coef`` on are the estimator's attributes of those names."""
+    """The fields from ``dual_coef`` to ``alpha_errors`` are the estimator's attributes."""
 
     rows: Array
     row_weights: Array
@@ -39,11 +40,13 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
     intercept: Any
     signal_std: Any
     sigma: float
-    alpha: float
+    alpha: Any
     solver: str
     n_iter: int
     alphas: Array | None = None
     alpha_errors: Array | None = None
+    bars: ErrorBars | None = None
+    few_rows: FewRows | None = None
 
     def check(self) -> None:
         n, _ = require_table(self.rows, "X_fit_", None, len(self.coordinates.scaling), dtypes=FLOAT)
@@ -52,6 +55,18 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
         require(self.dual_coef.size and self.row_weights.max() > 0, "the weights")
         check_real(self.width, "sigma", "(0, inf)")
         check_choice(self.kernel, "kernel", RADIAL_FUNCTIONS)
+        k, matrix = np.size(self.intercept), self.coordinates.matrix
+        require(np.shape(self.alpha) in ((), (k,)) and len(self.error_bars.sizes) == k, "alpha_")
+        if few := self.few_rows:
+            d = self.rows.shape[1] if matrix is None else len(matrix)
+            require(
+                (few.points.shape[1], few.targets.shape[1]) == (d, k), "the rows for error bars"
+            )
+
+    @property
+    def norm(self) -> Array:
+        """With which the kernel's width is ``sigma``."""
+        return self.coordinates.norm * (self.sigma / self.width)
 
     @property
     def typical_row(self) -> Array:
@@ -65,38 +80,56 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
         def values(points: Array) -> Array:
             return self._expansion(n_jobs).values(points, n_jobs) + self.intercept
 
-        return self._apply(values, X, (), 0, n_jobs)
+        return self._apply(values, X, (), n_jobs)
 
     def gradient(self, X: Array, n_jobs: int | None) -> Array:
         def slopes(points: Array) -> Array:
             return self.coordinates.pull_back(self._expansion(n_jobs).gradients(points, n_jobs))
 
-        return self._apply(slopes, X, X.shape[1:], 0, n_jobs)
+        return self._apply(slopes, X, X.shape[1:], n_jobs)
 
-    def deviations(self, X: Array, tol: float, max_iter: int, n_jobs: int | None) -> Array:
-        """Of the function, as a Gaussian process. ``tol`` and ``max_iter`` are for "cg"."""
+    def deviations(
+        self, X: Array, adds_noise: bool, iterative: Iterative, n_jobs: int | None
+    ) -> Array:
+        """Of the function, or of a new observation. ``iterative`` is for "cg"."""
 
-        def deviations(points: Array) -> Array:
-            left, right = split(system.cross_matrix(points).T)
-            variances = system.entry_size - np.vecdot(left.T, right.T)
-            if level:
-                variances += (1 - level[1][:, 0] @ left) ** 2 / np.vdot(*level)
-            return np.sqrt(np.maximum(variances, 0))[:, None] * self.signal_std
+        def deviations(rows: Array) -> Array:
+            points = self.coordinates.of(rows, n_jobs)
+            values = self._expansion(n_jobs).values(points, n_jobs) + self.intercept
+            if self.few_rows:
+                return self.few_rows.deviations(points / self.width, values, adds_noise)
+            variances = np.empty_like(values)
+            for alpha, columns in sharing_an_alpha(self._penalties):
+                posterior = self.keep(alpha, partial(self._posterior, alpha, iterative, n_jobs))
+                variances[:, columns] = posterior.variances(points)[:, None]
+            return self.error_bars.deviations(rows, values, variances, adds_noise)
 
+        spare = self.few_rows.numbers_per_query if self.few_rows else len(self.rows)
+        dtype = compute_dtype(self.dtype, X)
         with blas_threads(n_jobs):
-            system, split, level = self.keep("A⁻¹", lambda: self._posterior(tol, max_iter, n_jobs))
-            return self._apply(deviations, X, (), len(self.rows), n_jobs)
+            return in_blocks(deviations, X, self.dual_coef.shape[1:], dtype, spare)
+
+    def reaches(self, confidence: float, adds_noise: bool) -> Array:
+        return (self.few_rows or self.error_bars).reaches(confidence, adds_noise)
+
+    @property
+    def error_bars(self) -> ErrorBars:
+        """Where nothing was tuned, the fit is read as the Gaussian process that it states."""
+        return self.bars or ErrorBars.constant(self.signal_std, self._penalties, len(self.rows))
+
+    @property
+    def _penalties(self) -> Array:
+        return np.full(np.size(self.intercept), self.alpha, np.float64)
 
     def _apply(
         self,
         compute: Callable[[Array], Array],
         X: Array,
         trailing: tuple[int, ...],
-        spare: int,
         n_jobs: int | None,
     ) -> Array:
         shape, dtype = (*self.dual_coef.shape[1:], *trailing), compute_dtype(self.dtype, X)
-        return in_blocks(lambda b: compute(self.coordinates.of(b, n_jobs)), X, shape, dtype, spare)
+        return in_blocks(lambda b: compute(self.coordinates.of(b, n_jobs)), X, shape, dtype)
 
     def _expansion(self, n_jobs: int | None) -> Expansion:
         """In float64 for any input, because large weights of both signs cancel."""
@@ -108,25 +141,9 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
 
         return self.keep("expansion", pack)
 
-    def _posterior(
-        self, tol: float, max_iter: int, n_jobs: int | None
-    ) -> tuple[KernelSystem, Callable[[Array], _Halves], _Halves | None]:
-        """The system A without its intercept, a function to ``_Halves``, and the intercept's."""
+    def _posterior(self, alpha: float, iterative: Iterative, n_jobs: int | None) -> Posterior:
         is_used = self.row_weights > 0
         recipe = SystemRecipe(RADIAL_FUNCTIONS[self.kernel], self.has_intercept, n_jobs)
         points = self.coordinates.of(self.rows[is_used], n_jobs)
-        full = recipe.penalized(points, self.width, self.alpha, self.row_weights[is_used])
-        if not full.is_definite:
-            raise ValueError("return_std needs a positive definite kernel, such as 'gaussian'.")
-        smoothing = np.maximum(full.smoothing, 1e-14 * len(full.points) * full.entry_size)
-        system = replace(full, terms=full.terms[:, :0], smoothing=smoothing)
-        is_direct = self.solver == "direct"
-        solve = system.whitener() if is_direct else NystroemSolver(system, tol, max_iter, False)
-        if is_direct:  # BLAS has nearly all the work, and its threads would spin against ours.
-            system = replace(system, n_jobs=1)
-
-        def split(columns: Array) -> _Halves:
-            solved = solve(columns)
-            return solved if is_direct else columns, solved
-
-        return system, split, split(full.terms) if self.has_intercept else None
+        system = recipe.penalized(points, self.width, alpha, self.row_weights[is_used])
+        return Posterior(system, iterative if self.solver == "cg" else None)

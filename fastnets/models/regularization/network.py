@@ -18,15 +18,17 @@ from fastnets.models.data.inputs import (
     finite,
     is_auto,
 )
-from fastnets.models.data.norm import Coordinates, as_norm
+from fastnets.models.data.norm import Coordinates, split_norm
 from fastnets.models.data.scaling import Moments, Scaling, result_dtype, scales_features
 from fastnets.models.estimator.base import Regressor, as_targets, seed_from
 from fastnets.models.estimator.state import all_or_nothing, learned
 from fastnets.models.regularization.fitted import RegularizationFit
+from fastnets.models.regularization.fitting import error_bars, few_rows, solve
 from fastnets.models.regularization.nystroem_solver import NystroemSolver
-from fastnets.models.regularization.tuning import Sample, SystemRecipe, Tuner
-from fastnets.models.solvers.kernel_system import KernelSystem, warn_of_misfit
-from fastnets.models.solvers.ridge_path import check_alpha
+from fastnets.models.regularization.tuning import Request, Rows, choose
+from fastnets.models.solvers.kernel_system import KernelSystem
+from fastnets.models.solvers.ridge_path import check_alpha, one_or_each
+from fastnets.models.tuning.bars import check_interval, interval
 from fastnets.runtime import Array
 from fastnets.runtime.resources import blas_threads, fits_in_memory, refuse_oversized
 
@@ -36,18 +38,20 @@ _LEAST_ALPHA = {"direct": 1e-12, "cg": 1e-7}
 
 
 class RegularizationNetwork(Regressor):
-    """Kernel ridge regression that chooses its own width and penalty.
+    """Kernel ridge regression that chooses its own norm, kernel, width and penalty.
 
-    The fit is Σ wⱼ φ(‖x − xⱼ‖) + b, where (G + αI) w + b = d and Σ wⱼ = 0.
+    The fit is Σ wⱼ φ(‖C(x − xⱼ)‖) + b, where (G + αI) w + b = d and Σ wⱼ = 0.
 
     Parameters
     ----------
-    kernel : str, default="gaussian"
-        Any kernel of `kernel_matrix`.
+    kernel : str, default="auto"
+        Any kernel of `kernel_matrix`. "auto" chooses among "exponential", "matern32", "matern52"
+        and "gaussian", and is the last if ``sigma`` is given.
     sigma : float or "auto", default="auto"
-        The width. "auto" chooses it by ``alpha``'s criterion, or else by leave-one-out.
-    norm : array-like of shape (k, n_features), optional
-        The matrix C of the distance ‖C(x − y)‖.
+        The width.
+    norm : "auto", "diagonal", "full", None or array-like of shape (k, n_features), default="auto"
+        The matrix C. "auto" learns it, unless ``sigma`` is given, in the form with the least
+        held-out error. The next two force a form, and None is Euclidean.
     alpha : float, "loo", "gcv" or "validation", default="loo"
         The penalty, or the error that chooses it: leave-one-out, generalised cross-validation, or
         that on ``X_val`` or on rows held out.
@@ -58,9 +62,9 @@ class RegularizationNetwork(Regressor):
         up to 20,000 rows, if the matrix fits.
     standardize : bool or "auto", default="auto"
         Whether to scale the features to unit variance. "auto" does unless ``sigma`` or ``norm`` is
-        given.
+        given in numbers.
     max_tuning_rows : int, default=4000
-        With more rows than this, σ and α are chosen on a random sample.
+        The most rows on which alphas are scored.
     validation_fraction : float, default=0.2
         The share held out by ``alpha="validation"`` when there is no ``X_val``.
     tol : float, default=1e-7
@@ -68,7 +72,7 @@ class RegularizationNetwork(Regressor):
     max_iter : int, default=500
         The most steps that "cg" takes.
     random_state : int, RandomState, Generator or None, default=0
-        Draws the sample for tuning, and the rows held out.
+        Draws those rows, and the rows held out.
     verbose : bool, default=False
         Whether to show progress bars.
     n_jobs : int, optional
@@ -79,13 +83,16 @@ class RegularizationNetwork(Regressor):
     dual_coef_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
     intercept_ : float or ndarray of shape (n_targets,)
     X_fit_ : ndarray of shape (n_samples, n_features)
+    kernel_ : str
+    norm_ : ndarray of shape (k, n_features)
+        The C in use, in the units of X.
     sigma_ : float
-        In standard deviations if the features were standardised, else in their own units.
-    alpha_ : float
+        In the distance of ``norm_``.
+    alpha_ : float, or ndarray of shape (n_targets,) if the targets need different ones
     alphas_, alpha_errors_ : ndarray
         The alphas tried and their mean squared errors, if ``alpha`` is not a number.
     signal_std_, noise_std_ : float or ndarray of shape (n_targets,)
-        The scale of the Gaussian process behind ``return_std``, and of the noise about it.
+        The scale of the Gaussian process that the fit stands for, and of the noise about it.
     solver_ : str
     n_iter_ : int
     """
@@ -95,6 +102,8 @@ class RegularizationNetwork(Regressor):
     dual_coef_ = learned()
     intercept_ = learned()
     X_fit_ = learned("rows")
+    kernel_ = learned()
+    norm_ = learned()
     sigma_ = learned()
     alpha_ = learned()
     alphas_ = learned(optional=True)
@@ -106,10 +115,10 @@ class RegularizationNetwork(Regressor):
 
     def __init__(
         self,
-        kernel: str = "gaussian",
+        kernel: str = "auto",
         *,
         sigma: float | str = "auto",
-        norm: ArrayLike | None = None,
+        norm: ArrayLike | str | None = "auto",
         alpha: float | str = "loo",
         fit_intercept: bool = True,
         solver: str = "auto",
@@ -162,59 +171,55 @@ class RegularizationNetwork(Regressor):
         y, weights = as_targets(y, len(X)), as_sample_weight(sample_weight, len(X))
         weights = np.ones(len(X)) if weights is None else weights.copy()
         is_used, columns = weights > 0, y.reshape(len(y), -1)
-        coordinates, unit = self._coordinates(X, weights, sigma)
+        form, given = split_norm(self.norm, X.shape[1])
+        coordinates, unit = self._coordinates(X, weights, sigma, given)
         points = coordinates.of(X[is_used], self.n_jobs)
         solver = self._choose_solver(len(points), points.shape[1], alpha)
         moments = Moments.of(columns, "y", weights, self.n_jobs)
         scaling = Scaling.standard(moments, centered=self.fit_intercept)
-        sample = Sample(points, scaling.apply(columns[is_used], np.float64), weights[is_used])
-        held = self._validation_sample(X_val, y_val, coordinates, scaling)
-        recipe = SystemRecipe(RADIAL_FUNCTIONS[self.kernel], bool(self.fit_intercept), self.n_jobs)
-        width, curve = sigma and sigma / unit, {}
+        rows = Rows(points, scaling.apply(columns[is_used], np.float64), weights[is_used])
+        request = self._request(sigma and sigma / unit, form, alpha, solver)
         with blas_threads(self.n_jobs, len(points)):
-            if width is None or isinstance(alpha, str):
-                choice = self._tuner(recipe, alpha, sample, held, solver).choose(
-                    width, self.verbose
-                )
-                width = choice.sigma
-            if isinstance(alpha, str):
-                alpha = choice.path.best(choice.errors)
-                with np.errstate(over="ignore"):
-                    errors = choice.errors * np.mean(scaling.scale**2)
-                curve = {"alphas": choice.path.alphas, "alpha_errors": errors}
-            system = recipe.penalized(points, width, alpha, sample.weights)
-            solved, offset, n_iter = self._solve(system, solver, sample.targets, scaling)
+            choice = choose(request, rows, self._validation(X_val, y_val, coordinates, scaling))
+            rows, iterative = (
+                rows.through(choice.matrix),
+                self._iterative if solver == "cg" else None,
+            )
+            solved, offset, n_iter = solve(request, choice, rows, scaling, iterative)
         dual = np.zeros(columns.shape)
         with np.errstate(over="ignore"):
             dual[is_used] = as_weights(solved * scaling.scale, np.float64)
-        freedom = max(len(points) - recipe.has_intercept, 1)
-        likeliest = np.sqrt(abs((solved * sample.targets).sum(axis=0)) / freedom) * scaling.scale
+            errors = None if choice.errors is None else choice.errors * np.mean(scaling.scale**2)
+        freedom = max(len(points) - request.has_intercept, 1)
+        likeliest = np.sqrt(abs((solved * rows.targets).sum(axis=0)) / freedom) * scaling.scale
         signal = likeliest if self.standardize else np.ones_like(likeliest)
         self._fitted = RegularizationFit(
             rows=np.array(X, compute_dtype(X), order="C"),
             row_weights=weights,
-            coordinates=coordinates,
-            kernel=self.kernel,
-            width=width,
-            has_intercept=recipe.has_intercept,
+            coordinates=replace(coordinates, matrix=choice.matrix if form else given),
+            kernel=choice.kernel,
+            width=choice.width,
+            has_intercept=request.has_intercept,
             dtype=result_dtype(X, y, moments).name,
             dual_coef=dual.reshape(y.shape),
             intercept=scaling.undo(offset).reshape(y.shape[1:])[()],
             signal_std=signal.reshape(y.shape[1:])[()],
-            sigma=width * unit,
-            alpha=alpha,
+            sigma=choice.width * unit,
+            alpha=one_or_each(choice.penalties),
             solver=solver,
             n_iter=n_iter,
-            **curve,
+            alphas=choice.alphas,
+            alpha_errors=errors,
+            bars=error_bars(choice, X[is_used], rows, scaling),
+            few_rows=few_rows(choice, rows, scaling),
         )
         return self
 
     @naming_columns
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """The fit at each row, and optionally its standard deviation as a Gaussian process.
+        """The fit at each row, and optionally the standard deviation of the fitted function.
 
-        The deviation is that of the function. For a new observation, add ``noise_std_`` in
-        quadrature. Its first use factorises the matrix again, and keeps the factor.
+        The first use of ``return_std`` factorises the matrix again, and keeps the factor.
 
         Parameters
         ----------
@@ -230,7 +235,20 @@ class RegularizationNetwork(Regressor):
         mean = self._fitted.predict(X, self.n_jobs)
         if not return_std:
             return mean
-        return mean, self._fitted.deviations(X, self.tol, self.max_iter, self.n_jobs)
+        return mean, self._fitted.deviations(X, False, self._iterative, self.n_jobs)
+
+    @naming_columns
+    def predict_interval(
+        self, X: ArrayLike, confidence: float = 0.95, kind: str = "prediction"
+    ) -> tuple[Array, Array]:
+        """The lower and upper ends of an interval around each prediction.
+
+        ``kind`` is "prediction" for a new observation of weight 1, or "confidence" for the mean.
+        """
+        (confidence, adds_noise), X = check_interval(confidence, kind), self._check_X(X)
+        deviations = self._fitted.deviations(X, adds_noise, self._iterative, self.n_jobs)
+        reaches = self._fitted.reaches(confidence, adds_noise)
+        return interval(self._fitted.predict(X, self.n_jobs), deviations, reaches)
 
     @naming_columns
     def gradient(self, X: ArrayLike) -> Array:
@@ -238,7 +256,7 @@ class RegularizationNetwork(Regressor):
         return self._fitted.gradient(self._check_X(X), self.n_jobs)
 
     def _check_parameters(self) -> tuple[float | None, str | float]:
-        check_choice(self.kernel, "kernel", RADIAL_FUNCTIONS)
+        check_choice(self.kernel, "kernel", ("auto", *RADIAL_FUNCTIONS))
         check_choice(self.solver, "solver", ("auto", "direct", "cg"))
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_integer(self.max_tuning_rows, "max_tuning_rows", 2)
@@ -249,21 +267,23 @@ class RegularizationNetwork(Regressor):
         sigma = None if is_auto(self.sigma) else check_real(self.sigma, name, "(0, inf)")
         return sigma, check_alpha(self.alpha)
 
-    def _coordinates(self, X: Array, weights: Array, sigma: Any) -> tuple[Coordinates, float]:
+    def _coordinates(
+        self, X: Array, weights: Array, sigma: Any, matrix: Array | None
+    ) -> tuple[Coordinates, float]:
         """With the unit of σ in them."""
         d, moments = X.shape[1], Moments.of(X, "X", weights, self.n_jobs)
-        matrix = as_norm(self.norm, d)
         if scales_features(self.standardize, sigma is not None or matrix is not None):
             return Coordinates(Scaling.standard(moments), matrix), 1.0
         # A power of two avoids overflow, and is exact. It would change the height of some kernels.
         length = (sigma if matrix is None else None) or moments.deviation.max() or 1.0
-        is_free = RADIAL_FUNCTIONS[self.kernel].sigma_power == 0
+        is_free = RADIAL_FUNCTIONS[self._plain_kernel].sigma_power == 0
         unit = 2.0 ** (math.frexp(length)[1] - 1) if is_free else 1.0
         origin = np.zeros(d) if matrix is None else moments.mean
         return Coordinates(Scaling(origin, np.full(d, unit)), matrix), unit
 
     def _choose_solver(self, n: int, n_features: int, alpha: str | float) -> str:
-        can_iterate = alpha != 0 and RADIAL_FUNCTIONS[self.kernel].is_positive_definite(n_features)
+        radial = RADIAL_FUNCTIONS[self._plain_kernel]
+        can_iterate = alpha != 0 and radial.is_positive_definite(n_features)
         needs = "needs alpha above 0 and a positive definite kernel, such as 'gaussian'"
         if self.solver == "cg" and not can_iterate:
             raise ValueError(f"solver='cg' {needs}.")
@@ -274,9 +294,9 @@ class RegularizationNetwork(Regressor):
         refuse_oversized(8 * n * n, f"A direct solve for {n:,} rows", advice)
         return "direct"
 
-    def _validation_sample(
+    def _validation(
         self, X: Any, y: Any, coordinates: Coordinates, scaling: Scaling
-    ) -> Sample | None:
+    ) -> Rows | None:
         if X is None and y is None:
             return None
         if X is None or self.alpha != "validation":
@@ -288,33 +308,30 @@ class RegularizationNetwork(Regressor):
                 f"y_val has {columns.shape[1]} targets, but y has {len(scaling.scale)}."
             )
         points = coordinates.of(X, self.n_jobs)
-        return Sample(points, scaling.apply(columns, np.float64), np.ones(len(X)))
+        return Rows(points, scaling.apply(columns, np.float64), np.ones(len(X)))
 
-    def _tuner(
-        self, recipe: SystemRecipe, alpha: Any, sample: Sample, held: Sample | None, solver: str
-    ) -> Tuner:
-        rng = np.random.default_rng(seed_from(self.random_state))
-        some = sample.distinct(self.max_tuning_rows, rng)
-        # The largest eigenvalue grows with the rows, and the least workable alpha with it.
-        least = min(_LEAST_ALPHA[solver] * sample.weights.sum() / some.weights.sum(), 1e-3)
-        if alpha == "validation" and held is None:
-            if (n := len(some.points)) < 2:
-                raise ValueError("alpha='validation' needs 2 distinct rows, but got 1 sample.")
-            order, n_held = rng.permutation(n), min(math.ceil(self.validation_fraction * n), n - 1)
-            some, held = some.on(order[n_held:]), some.on(order[:n_held])
-        return Tuner(recipe, alpha, some, held, least)
+    def _request(
+        self, width: float | None, form: str | None, alpha: str | float, solver: str
+    ) -> Request:
+        """A given width is a length in the user's own norm and kernel, so "auto" leaves both."""
+        return Request(
+            self._plain_kernel if width else self.kernel,
+            width,
+            None if width and form == "auto" else form,
+            alpha,
+            bool(self.fit_intercept),
+            _LEAST_ALPHA[solver],
+            self.max_tuning_rows,
+            self.validation_fraction,
+            np.random.default_rng(seed_from(self.random_state)),
+            self.verbose,
+            self.n_jobs,
+        )
 
-    def _solve(
-        self, system: KernelSystem, solver: str, targets: Array, scaling: Scaling
-    ) -> tuple[Array, Array, int]:
-        """The weights and the intercept in standard units, and the number of steps."""
-        if solver == "direct":
-            solution = replace(system, verbose=self.verbose).solve(targets)
-            warn_of_misfit(solution.misfit, scaling.scale.max(), "Raise alpha.")
-            return solution.weights, solution.coefficients.sum(axis=0), 1
-        iterate = NystroemSolver(system, self.tol, self.max_iter, self.verbose)
-        weights, offset = iterate(np.hstack([targets, system.terms])), np.zeros(())
-        if system.terms.size:
-            offset = weights[:, :-1].sum(axis=0) / weights[:, -1].sum()
-            weights = weights[:, :-1] - offset * weights[:, -1:]
-        return weights, offset, iterate.n_steps
+    @property
+    def _plain_kernel(self) -> str:
+        """All of the candidates for "auto" are positive definite and of one height, as this is."""
+        return "gaussian" if self.kernel == "auto" else self.kernel
+
+    def _iterative(self, system: KernelSystem) -> NystroemSolver:
+        return NystroemSolver(system, self.tol, self.max_iter, self.verbose)

@@ -1,45 +1,42 @@
-"""Chooses a regularization network's σ and α. Each σ costs one eigendecomposition."""
+"""Settles what a regularization network was left to choose.
 
+The shared tuner finds the norm, the kernel and the width. One eigendecomposition for each block of
+rows then gives the error of every α, and the held-out errors that calibrate the error bars.
+"""
+
+import math
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from fastnets.kernels.radial import RadialFunction
+from fastnets.kernels.radial import RADIAL_FUNCTIONS, RadialFunction
 from fastnets.models.data.arrays import row_slices
-from fastnets.models.data.copies import merge_copies
 from fastnets.models.solvers.kernel_system import KernelSystem
 from fastnets.models.solvers.ridge_path import RidgePath
-from fastnets.models.solvers.width_search import search_width
+from fastnets.models.solvers.width_search import search_width, walk_downhill
+from fastnets.models.tuning.sample import Sample, core_of, draw_blocks, mapped
+from fastnets.models.tuning.tuner import is_covariance, tune_on
 from fastnets.runtime import Array
 from fastnets.runtime.resources import refuse_oversized
 
 _ROWS_TO_SCAN, _ROWS_TO_REFINE = 500, 1500
+_MOST_ROWS_IN_ONE_BLOCK, _BLOCK_ROWS = 1500, 400
 
 
-class Sample(NamedTuple):
-    """Rows in float64, with standard targets and positive weights."""
+class Rows(NamedTuple):
+    """In float64, with standard targets and positive weights."""
 
     points: Array
     targets: Array
     weights: Array
-    recurrences: Array | None = None
-    """Those of ``merge_copies``."""
 
-    def on(self, rows: Array | slice) -> "Sample":
-        return Sample(*(array[rows] for array in self if array is not None))
+    def on(self, rows: Array | slice) -> "Rows":
+        return Rows(*(array[rows] for array in self))
 
-    def distinct(self, most: int, rng: np.random.Generator) -> "Sample":
-        """Rows in random order. Copies become one heavier row, lest they vouch for each other."""
-        some = self.on(rng.permutation(len(self.points))[:most])
-        kept, weights, recurrences = merge_copies(some.points, some.targets, some.weights)
-        merged = Sample(some.points[kept], some.targets[kept], weights, recurrences)
-        # The shuffle depends on the set of rows alone, so that weights act exactly like repeats,
-        # and on their order by value, which no change of units alters.
-        by_value = np.lexsort(np.hstack([merged.points, merged.targets]).T[::-1])
-        return merged.on(np.random.default_rng(0).permutation(by_value))
+    def through(self, matrix: Array | None) -> "Rows":
+        return self if matrix is None else self._replace(points=mapped(self.points, matrix))
 
 
 @dataclass(frozen=True)
@@ -63,76 +60,199 @@ class SystemRecipe:
 
 
 @dataclass(frozen=True)
-class Choice:
-    sigma: float
-    path: RidgePath
-    errors: Array
-    """The mean squared error for each of the path's alphas."""
+class Request:
+    """The estimator's parameters. A width of None is left open."""
+
+    kernel: str
+    width: float | None
+    norm: str | None
+    alpha: str | float
+    has_intercept: bool
+    least_alpha: float
+    """As a share of the largest eigenvalue."""
+    most_rows: int
+    validation_fraction: float
+    rng: np.random.Generator
+    verbose: bool
+    n_jobs: int | None
+
+
+class HeldOut(NamedTuple):
+    """Errors at some rows, each left out in turn."""
+
+    rows: Array
+    misses: Array
+    scores: Array
+    """The misses, over the roots of the variances that a Gaussian process gives them."""
+    leverages: Array
 
 
 @dataclass(frozen=True)
-class Tuner:
-    recipe: SystemRecipe
-    alpha: str | float
-    training: Sample
-    validation: Sample | None
-    least_alpha: float
-    """As a share of the largest eigenvalue."""
+class Choice:
+    matrix: Array | None
+    kernel: str
+    width: float
+    penalties: Array
+    """One for each target."""
+    sample: Sample | None = None
+    alphas: Array | None = None
+    errors: Array | None = None
+    """The mean squared error for each of the alphas tried."""
+    held_out: HeldOut | None = None
 
-    def choose(self, sigma: float | None, verbose: bool) -> Choice:
-        n = len(self.training.points)
+
+def choose(request: Request, rows: Rows, validation: Rows | None) -> Choice:
+    kernel, width, alpha, matrix = request.kernel, request.width, request.alpha, None
+    given_alpha, n_targets = None if isinstance(alpha, str) else alpha, rows.targets.shape[1]
+    if width and given_alpha is not None and request.norm is None:
+        return Choice(None, kernel, width, np.full(n_targets, given_alpha))
+    with tqdm(desc="tuning", unit="trial", disable=not request.verbose) as bar:
+        sample, start, optimism = Sample.of(*rows, request.n_jobs), None, 1.0
+        has_likelihood = kernel == "auto" or is_covariance(kernel, rows.points.shape[1])
+        if request.norm or (has_likelihood and not width):
+            matrix, found, sigma, _, _, optimism = tune_on(
+                sample, request.norm, kernel, given_alpha
+            )
+            matrix = matrix * (width / sigma) if width and matrix is not None else matrix
+            kernel, start = (found, sigma) if has_likelihood else (kernel, None)
+        weights = sample.weights * sample.weight_unit
+        distinct = Rows(rows.points[sample.rows], rows.targets[sample.rows], weights)
+        recipe = SystemRecipe(RADIAL_FUNCTIONS[kernel], request.has_intercept, request.n_jobs)
+        held = validation and validation.through(matrix)
+        trials = _Trials(request, recipe, sample, distinct.through(matrix), held, rows.weights, bar)
+        width = width or trials.best_width(start)
+        blocks = trials.blocks(width)
+    path, errors = blocks[0].path, np.mean([block.errors for block in blocks], axis=0)
+    penalties = path.best_for_each(errors)
+    held_out = None
+    if has_likelihood:
+        parts = zip(*(block.held_out(penalties, sample) for block in blocks), strict=True)
+        tables = [np.concatenate(part) for part in parts]
+        once = np.unique(tables[0], return_index=True)[1]  # Blocks overlap.
+        places, misses, scores, leverages = (table[once] for table in tables)
+        held_out = HeldOut(places, misses, optimism * scores, leverages)
+    if given_alpha is not None:
+        penalties = np.full(n_targets, given_alpha)
+        return Choice(matrix, kernel, width, penalties, sample, held_out=held_out)
+    curve = path.alphas, errors.mean(axis=1)
+    return Choice(matrix, kernel, width, penalties, sample, *curve, held_out)
+
+
+class _Block(NamedTuple):
+    places: Array
+    """In the sample."""
+    core: slice
+    path: RidgePath
+    basis: Array
+    errors: Array
+    """The core's mean squared error for each alpha and target."""
+
+    def held_out(self, penalties: Array, sample: Sample) -> HeldOut:
+        """Cores cover only patches. Other rows count too if their errors are mostly noise."""
+        residuals, slack = self.path.residuals(self.basis, penalties)
+        is_fair = slack.min(axis=1) > 0.5
+        is_fair[self.core] = True
+        residuals, slack = residuals[is_fair], np.maximum(slack[is_fair], 1e-300)
+        rows = sample.on(self.places[is_fair])
+        misses = residuals / slack / np.sqrt(rows.weights * rows.weight_unit)[:, None]
+        # A row that is expected to recur will be predicted with itself left in.
+        slack += (1 - slack) * rows.recurrences[:, None]
+        return HeldOut(rows.rows, misses, residuals / np.sqrt(penalties * slack), 1 - slack)
+
+
+class _Trials:
+    """Scores widths and alphas by the request's criterion, on the rows of the sample."""
+
+    def __init__(
+        self,
+        request: Request,
+        recipe: SystemRecipe,
+        sample: Sample,
+        rows: Rows,
+        validation: Rows | None,
+        all_weights: Array,
+        bar: tqdm,
+    ) -> None:
+        self._request, self._recipe, self._sample, self._bar = request, recipe, sample, bar
+        self._rows, self._validation = rows, validation
+        self._all_weight = min(all_weights.sum(), len(all_weights) * sample.weight_unit)
+        self._places = np.arange(min(len(sample), request.most_rows))
+        if request.alpha == "validation" and validation is None:
+            if (n := len(self._places)) < 2:
+                raise ValueError("alpha='validation' needs 2 distinct rows, but got 1 sample.")
+            n_held = min(math.ceil(request.validation_fraction * n), n - 1)
+            held, self._places = np.split(request.rng.permutation(n), [n_held])
+            self._validation = rows.on(held)
+
+    def best_width(self, start: float | None) -> float:
+        """``start`` is the likeliest width, if the kernel has a likelihood."""
+
+        def error(n_rows: int, sigma: float) -> float:
+            errors = self._try(self._places[:n_rows], sigma).errors.min(axis=0)
+            return float(np.exp(np.log(np.maximum(errors, 1e-300)).mean()))
+
+        if start and self._request.alpha in ("gcv", "validation"):
+            return walk_downhill(lambda sigma: error(_ROWS_TO_REFINE, sigma), start, (-0.5, 0.5))
+        if start or self._recipe.radial.is_polyharmonic:
+            return start or _typical_distance(self._rows)
+        counts = _ROWS_TO_SCAN, _ROWS_TO_REFINE
+        return search_width(error, _typical_distance(self._rows), self._rows.points, counts)
+
+    def blocks(self, sigma: float) -> list[_Block]:
+        """Leave-one-out needs only a row's neighbours, so many rows are scored in patches."""
+        n, most = len(self._sample), self._request.most_rows
+        if self._request.alpha in ("gcv", "validation") or n <= min(most, _MOST_ROWS_IN_ONE_BLOCK):
+            return [self._try(self._places, sigma)]
+        count, size = math.ceil(2 * min(2 * n, most) / _BLOCK_ROWS), min(most, _BLOCK_ROWS)
+        first, *others = draw_blocks(self._rows.points, count, size, self._request.rng)
+        block = self._try(first, sigma, core_of(first, n))
+        alphas = block.path.alphas
+        return [block, *(self._try(each, sigma, core_of(each, n), alphas) for each in others)]
+
+    def _try(
+        self, places: Array, sigma: float, core: slice = slice(None), alphas: Array | None = None
+    ) -> _Block:
+        n, alpha, rows = len(places), self._request.alpha, self._rows.on(places)
         refuse_oversized(24 * n * n, f"Tuning on {n:,} rows", "Lower max_tuning_rows.")
-        with tqdm(desc="tuning", unit="trial", disable=not verbose) as bar:
-
-            @cache
-            def trial(n_rows: int, sigma: float) -> Choice:
-                bar.update()
-                return self._on_first(n_rows)._try(sigma)
-
-            def error(n_rows: int, sigma: float) -> float:
-                return trial(min(n_rows, n), sigma).errors.min()
-
-            if sigma is None:
-                sigma = typical_distance(self.training)
-                if not self.recipe.radial.is_polyharmonic:
-                    rows = _ROWS_TO_SCAN, _ROWS_TO_REFINE
-                    sigma = search_width(error, sigma, self.training.points, rows)
-            return trial(n if isinstance(self.alpha, str) else min(n, 2), sigma)
-
-    def _on_first(self, n_rows: int) -> Self:
-        return replace(self, training=self.training.on(slice(n_rows)))
-
-    def _try(self, sigma: float) -> Choice:
-        points, targets, weights, recurrences = self.training
-        system, roots = self.recipe.system(points, sigma, 0 * weights), np.sqrt(weights)[:, None]
-        path, vectors = system.ridge_path(roots, targets, self.least_alpha)
-        if isinstance(self.alpha, str):
+        self._bar.update()
+        points, targets, weights = rows
+        system, roots = self._recipe.system(points, sigma, 0 * weights), np.sqrt(weights)[:, None]
+        # The largest eigenvalue grows with the rows, and the least workable alpha with it.
+        least = min(self._request.least_alpha * self._all_weight / weights.sum(), 1e-3)
+        path, vectors = system.ridge_path(roots, targets, least)
+        if alphas is not None:
+            path = replace(path, alphas=alphas)
+        elif isinstance(alpha, str):
             path = system.steady_part(path, roots)
         else:
-            path = replace(path, alphas=np.maximum(path.alphas[:1], self.alpha))
-        if self.validation is not None:
-            errors = self._validate(system, path, roots * vectors, self.validation)
-        elif self.alpha == "gcv":
-            errors = path.generalized(len(points), self.recipe.has_intercept) / weights.sum()
+            path = replace(path, alphas=np.maximum(path.alphas[:1], alpha))
+        if self._validation is not None:
+            errors = self._validate(system, path, roots * vectors, rows, self._validation)
+        elif alpha == "gcv":
+            errors = path.generalized(n, self._recipe.has_intercept) / weights.sum()
         else:
-            errors = path.leave_one_out(vectors, recurrences=recurrences) / weights.sum()
-        return Choice(sigma, path, errors / targets.shape[1])
+            recurrences = self._sample.recurrences[places[core]]
+            errors = (
+                path.leave_one_out(vectors[core], recurrences=recurrences) / weights[core].sum()
+            )
+        return _Block(places, core, path, vectors, errors)
 
-    def _validate(self, system: KernelSystem, path: RidgePath, basis: Array, held: Sample) -> Array:
-        _, targets, weights, _ = self.training
+    def _validate(
+        self, system: KernelSystem, path: RidgePath, basis: Array, rows: Rows, held: Rows
+    ) -> Array:
         # The intercept is whatever makes the weighted mean residual zero.
-        shares = (self.recipe.has_intercept * weights / weights.sum())[:, None]
-        mean_row, mean_target = system.multiply(shares).T, shares.T @ targets
-        errors = np.zeros(len(path.alphas))
-        for rows in row_slices(len(held.points), 8 * len(weights)):
-            roots = np.sqrt(held.weights[rows, None])
-            features = (system.cross_matrix(held.points[rows]) - mean_row) @ basis
-            errors += path.validation(roots * features, roots * (held.targets[rows] - mean_target))
+        shares = (self._recipe.has_intercept * rows.weights / rows.weights.sum())[:, None]
+        mean_row, mean_target = system.multiply(shares).T, shares.T @ rows.targets
+        errors = np.zeros((len(path.alphas), rows.targets.shape[1]))
+        for some in row_slices(len(held.points), 8 * len(shares)):
+            roots = np.sqrt(held.weights[some, None])
+            features = (system.cross_matrix(held.points[some]) - mean_row) @ basis
+            errors += path.validation(roots * features, roots * (held.targets[some] - mean_target))
         return errors / held.weights.sum()
 
 
-def typical_distance(sample: Sample) -> float:
+def _typical_distance(rows: Rows) -> float:
     """The root mean square distance from the mean."""
-    offsets = sample.points - sample.points[0]
-    offsets -= np.average(offsets, axis=0, weights=sample.weights)
-    return float(np.average((offsets**2).sum(axis=1), weights=sample.weights)) ** 0.5 or 1.0
+    offsets = rows.points - rows.points[0]
+    offsets -= np.average(offsets, axis=0, weights=rows.weights)
+    return float(np.average((offsets**2).sum(axis=1), weights=rows.weights)) ** 0.5 or 1.0

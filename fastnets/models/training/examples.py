@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastnets.kernels.examples import Chunk, Order, Source, Sources, fill_chunk, list_rows
+from fastnets.kernels.norm import map_rows
 from fastnets.kernels.randomness import add_noise, mix
 from fastnets.models.data.arrays import compute_dtype, contiguous, is_native
 from fastnets.models.data.inputs import as_matrix, finite
@@ -67,6 +68,8 @@ class Examples:
     input_noise: float = 0.0
     listed: Array | None = None
     """The rows of X that ``order`` numbers, if they are not all."""
+    x_matrix: Array | None = None
+    """A square matrix that maps each standard row."""
     _kept: dict[int, Chunk] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -233,6 +236,8 @@ class Examples:
         if self.weights is not None and not chunk.weights.all():
             # A row without weight may hold any placeholder, and 0 times an overflow is NaN.
             chunk.X[chunk.weights == 0] = chunk.y[chunk.weights == 0] = 0
+        if self.x_matrix is not None:
+            chunk.X[:] = map_rows(chunk.X, self.x_matrix.astype(self.dtype), n_jobs)
 
     def _fresh_rows(self, rows: Array, augment_key: int | None) -> Array:
         X = contiguous(self.X[rows], compute_dtype(self.X))

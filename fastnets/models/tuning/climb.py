@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from fastnets.models.tuning.process import LEAST_NOISE, MOST_NOISE, Process
+from fastnets.models.tuning.process import LEAST_NOISE, MOST_NOISE, Process, Slopes
 from fastnets.models.tuning.sample import Sample, draw_blocks, mapped
 from fastnets.runtime import Array
 
@@ -17,7 +17,9 @@ _RATE = 0.15
 _WIDTH_PACE, _NOISE_PACE, _MIXING_PACE = 0.5, 2.5, 0.25
 _MOST_MOVE, _MOST_MOVE_IN_A_ROUND, _STEPS_PER_ROUND = 12.0, 1.25, 10
 _SETTLED, _WORTH_A_ROUND = 1e-4, 0.01
-_LEAST_SPREAD = 0.04  # In widths. A wider kernel fits no better, and costs digits.
+# A kernel far wider than the rows' spread costs digits, and carries a trend out to any mistyped
+# query. So below this spread, in widths, it has to pay for itself.
+_LEAST_SPREAD, _PRICE_OF_WIDTH = 0.25, 0.004
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,16 @@ class Moves:
         """The mean deviance of the blocks, and its gradient in the vector."""
         process = self.process(vector)
         parts = zip(*map(process.slopes, blocks), strict=True)
-        deviance, by_matrix, by_noise = (sum(part) / len(blocks) for part in parts)
+        mean = Slopes._make(sum(part) / len(blocks) for part in parts)
+        return self.pulled_back(vector, process, mean)
+
+    def pulled_back(self, vector: Array, process: Process, slopes: Slopes) -> tuple[float, Array]:
+        """The same, from the slopes of the vector's process."""
+        deviance, by_matrix, by_noise, _ = slopes
         squared_spread = np.sum(process.matrix**2)
         if (excess := np.log(_LEAST_SPREAD**2 / squared_spread)) > 0:
-            deviance += excess**2 / 8
-            by_matrix -= excess / 2 * process.matrix / squared_spread
+            deviance += _PRICE_OF_WIDTH * excess**2
+            by_matrix -= 4 * _PRICE_OF_WIDTH * excess * process.matrix / squared_spread
         by_shape = by_entry = by_matrix * process.matrix
         if self.form == "euclidean":
             by_shape = np.empty(0)
@@ -104,11 +111,14 @@ def climb_by_blocks(
     bounds = moves.bounds()
     vector, mean, square = np.zeros((3, len(bounds.lb)))
     blocks: list[Array] = []
+    variances = None
     for step in range(1, n_steps + 1):
+        process = moves.process(vector)
         if not blocks:
-            points = mapped(sample.points, moves.process(vector).matrix)
+            points = mapped(sample.points, process.matrix)
             blocks = draw_blocks(points, _STEPS_PER_DRAW, BLOCK_ROWS, rng)
-        gradient = moves.slopes(vector, [sample.on(blocks.pop())])[1]
+        slopes = process.slopes(sample.on(blocks.pop()), variances)
+        variances, (_, gradient) = slopes.variances, moves.pulled_back(vector, process, slopes)
         mean += (1 - _MOMENTUM) * (gradient - mean)
         square += (1 - _MEMORY) * (gradient**2 - square)
         sizes = square / (1 - _MEMORY**step)

@@ -14,7 +14,7 @@ from fastnets.models.data.records import INDEX, Record, require, require_table
 from fastnets.runtime import Array
 
 _MOST_CURVES, _FEWEST_ROWS_PER_BIN, _MOST_BINS = 4, 20, 24
-_PRIOR_ROWS = 3.0  # A bin starts with this many errors of the usual size.
+_PRIOR_ROWS = 1.0  # A bin starts with this many errors of the usual size.
 _COST_OF_A_BIN = 1.5  # In log likelihood.
 _LARGEST_ERROR = 8.0  # In deviations. A wilder error says no more.
 _ROWS_BEYOND_A_QUANTILE, _STORED_QUANTILES = 20, 500

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from fastnets.kernels.radial import RADIAL_FUNCTIONS
 from fastnets.models.tuning.climb import BLOCK_ROWS, Moves, climb_by_blocks, climb_exactly
 from fastnets.models.tuning.detail import detail_lengths
+from fastnets.models.tuning.groups import fences
 from fastnets.models.tuning.process import LEAST_NOISE, MOST_NOISE, Process
 from fastnets.models.tuning.sample import Sample, core_of, draw_blocks, mapped
 from fastnets.runtime import Array
@@ -20,7 +21,6 @@ from fastnets.runtime.resources import blas_threads
 
 KERNELS = ("exponential", "matern32", "matern52", "gaussian")
 """The candidates for "auto", from rough to smooth."""
-FORMS = ("auto", "diagonal", "full")
 
 _MOST_ROWS_IN_ONE_BLOCK = 512
 _FEWEST_ROWS_TO_CHOOSE, _MOST_FEATURES, _MOST_FEATURES_TO_MIX = 20, 1000, 64
@@ -29,6 +29,7 @@ _SCANNED_ROWS, _SCANNED_BLOCKS, _SCANNED_NOISES = 80, 3, np.geomspace(1e-6, 100,
 _NOISE_CLASSES, _MOST_STARTING_NOISE = (3e-3, 3.0), 0.3
 _FINDING = 10.0  # The gain in deviance, over all scanned rows, that chance does not explain.
 _WORTH_OF_SMOOTHNESS = 3.0  # In deviance, over all rows.
+_MOST_EXTENT = 8.0  # Of a feature, in the units from which its stretch starts.
 _BLURRED = 0.15  # In widths. Detail this short is lost on a kernel.
 # Rounds of L-BFGS on all rows, and steps of Adam on blocks.
 _STEPS = {"euclidean": (1, 0), "diagonal": (3, 100), "full": (2, 80), "polish": (3, 40)}
@@ -45,6 +46,8 @@ class Tuning(NamedTuple):
     """One for each target."""
     unexplained: float
     """The held-out squared error, as a share of the targets' variance."""
+    optimism: float = 1.0
+    """How much larger errors will be on new rows than on these, to which the norm was fitted."""
 
 
 def tune(
@@ -57,7 +60,7 @@ def tune(
     alpha: float | None = None,
     n_jobs: int | None = None,
 ) -> Tuning:
-    """``targets`` has columns. ``norm`` is one of ``FORMS``, or None to stay Euclidean.
+    """``targets`` has columns. ``norm`` is "auto", "diagonal", "full", or None to stay Euclidean.
 
     A kernel or an alpha that is given is held. For a kernel that is no covariance, the result is
     that of one which is. The time is bounded, but for a few passes over the rows.
@@ -73,6 +76,9 @@ def tune_on(sample: Sample, norm: str | None, kernel: str, alpha: float | None) 
     if len(sample) < 3 or not units.any():
         alphas = np.full(n_targets, sample.weight_unit)
         return Tuning(None, first_kernel, float(units.max()) or 1.0, alphas, 1.0)
+    # Where most queries will repeat a row, it matters most that the rows can be told apart.
+    do_recur = np.count_nonzero(sample.recurrences) > len(sample) / 2
+    norm = None if do_recur and norm == "auto" else norm
     noise = alpha and min(max(alpha / sample.weight_unit, LEAST_NOISE), MOST_NOISE)
     search = _Search(sample, LEAST_NOISE if noise == 0 else noise, np.random.default_rng(0))
     with blas_threads(1):  # On such small matrices, threads cost more than they save.
@@ -81,6 +87,8 @@ def tune_on(sample: Sample, norm: str | None, kernel: str, alpha: float | None) 
             process = search.best_kernel(process)
         process = search.climb(process, form, sample, "polish")
         unexplained = search.unexplained(process)
+    if do_recur and (sharpness := abs(process.matrix).max()) < 1:
+        process = replace(process, matrix=process.matrix / sharpness)
     varying, matrix = np.flatnonzero(units), None
     part = process.matrix * (units.max() / units[varying])
     length = np.linalg.norm(part) / len(part) ** 0.5
@@ -88,11 +96,16 @@ def tune_on(sample: Sample, norm: str | None, kernel: str, alpha: float | None) 
         matrix = np.zeros((len(units), len(units)))
         matrix[varying[:, None] if form == "full" else varying, varying] = part / length
     alphas = process.noises * sample.weight_unit
-    return Tuning(matrix, process.kernel, float(units.max() / length), alphas, unexplained)
+    n_parameters = {"euclidean": 1, "diagonal": len(part), "full": len(part) * (len(part) + 1) / 2}
+    optimism = 1 + min(2 * n_parameters[form] / (len(sample) * n_targets), 1)
+    sigma = float(units.max() / length)
+    return Tuning(matrix, process.kernel, sigma, alphas, unexplained, optimism)
 
 
 def is_covariance(kernel: str, n_features: int) -> bool:
-    return kernel != "auto" and RADIAL_FUNCTIONS[kernel].is_positive_definite(n_features)
+    """Whether it is positive definite, with a height that does not depend on the width."""
+    radial = RADIAL_FUNCTIONS.get(kernel)
+    return bool(radial and radial.is_positive_definite(n_features) and radial.sigma_power == 0)
 
 
 @dataclass(frozen=True)
@@ -111,8 +124,11 @@ class _Search:
         form, best = "euclidean", self.climb(start, "euclidean", training)
         if norm is None or (norm == "auto" and not is_open):
             return form, best
-        if stretches.min() < 0.5:
-            start = self._scan(kernel, np.ones(d))
+        # A column that is rarely off its usual value has huge standard scores when it is.
+        extents = np.ptp(np.clip(self.sample.points, *fences(self.sample.points)), axis=0)
+        modest = _MOST_EXTENT / np.maximum(extents, _MOST_EXTENT)
+        if not np.allclose(np.log(modest / stretches), 0, atol=0.5):
+            start = self._scan(kernel, modest)
         diagonal = self.climb(start, "diagonal", training)
         if sharper := self._with_missed_detail(diagonal):
             diagonal = self.climb(sharper, "diagonal", training)

@@ -9,7 +9,12 @@ from fastnets.storage.migrations import format_1
 _FROM_VERSION: dict[int, Callable[[Node], Node]] = {1: format_1.to_format_2}
 VERSION = max(_FROM_VERSION) + 1
 
-LATER_PARAMETERS: dict[str, dict[str, Any]] = {"MLPRegressor": {"quantile": 0.5}}
+LATER_PARAMETERS: dict[str, dict[str, Any]] = {
+    "MLPRegressor": {"quantile": 0.5},
+    "RBFFeatures": {"norm": None},
+    "RBFNetworkClassifier": {"norm": None},
+    "RBFNetworkRegressor": {"norm": None},
+}
 """By model: each parameter that a released file may lack, with the value that acts as before."""
 
 

@@ -1,0 +1,155 @@
+"""What the kernel models choose for themselves, as their users see it."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastnets as fn
+from fastnets.reference.kernel_matrix import kernel_matrix
+
+RBFNetwork = partial(fn.RBFNetworkRegressor, random_state=0)
+both_models = pytest.mark.parametrize("model", [fn.RegularizationNetwork, RBFNetwork])
+
+
+def waves(rng, n):
+    X, Q = rng.normal(size=(n, 3)), rng.normal(size=(1000, 3))
+    return X, np.sin(X).sum(axis=1) + 0.3 * rng.normal(size=n), Q, np.sin(Q).sum(axis=1)
+
+
+def friedman(U):
+    return 10 * np.sin(np.pi * U[:, 0] * U[:, 1]) + 20 * (U[:, 2] - 0.5) ** 2 + U[:, 3:5] @ [10, 5]
+
+
+def ridge(rng, n):
+    """One direction matters, in features of very different units."""
+    X = rng.normal(size=(n, 4))
+    return X * [1, 100, 0.01, 1] + 5, np.sin(2 * (X[:, 0] - X[:, 1])) + 0.05 * rng.normal(size=n)
+
+
+@both_models
+@pytest.mark.parametrize("alpha", ["loo", "gcv", "validation"])
+@pytest.mark.parametrize("digits", [1, 2, 6])
+def test_rounded_copies_do_not_make_noise_look_like_signal(rng, model, alpha, digits):
+    X, y, Q, truth = waves(rng, 300)
+    assert model(alpha=alpha).fit(np.r_[X, X.round(digits)], np.r_[y, y]).score(Q, truth) > 0.9
+
+
+@both_models
+@pytest.mark.parametrize("n_heavy", [1, 5])
+def test_heavy_weights_do_not_decide(rng, model, n_heavy):
+    X, y, Q, truth = waves(rng, 400)
+    assert model().fit(X, y, np.where(np.arange(400) < n_heavy, 1e6, 1)).score(Q, truth) > 0.9
+
+
+@both_models
+@pytest.mark.parametrize("n", [2000, pytest.param(5000, marks=pytest.mark.slow)])
+def test_a_weekly_cycle_is_found(rng, model, n):
+    days = np.arange(float(n))[:, None]
+    truth = np.sin(days[:, 0] * 2 * np.pi / 7) + days[:, 0] / 1000
+    assert np.std(model().fit(days, truth + rng.normal(0, 0.1, n)).predict(days) - truth) < 0.2
+
+
+@both_models
+def test_the_space_between_survey_lines(rng, model):
+    def height(P):
+        return np.sin(6 * P[:, 0]) + np.cos(5 * P[:, 1])
+
+    X = np.c_[np.tile(np.linspace(0, 1, 200), 11), np.linspace(0, 1, 11).repeat(200)]
+    fitted, Q = model().fit(X, height(X) + rng.normal(0, 0.01, 2200)), rng.random((500, 2))
+    assert np.std(fitted.predict(Q) - height(Q)) < 0.01
+
+
+@both_models
+def test_each_target_gets_the_penalty_that_it_needs(rng, model):
+    X, Q = rng.random((2, 300, 2))
+    signal, truth = (np.sin(9 * P[:, 0]) * np.cos(7 * P[:, 1]) for P in (X, Q))
+    fitted = model().fit(X, np.c_[signal, rng.normal(size=(300, 5))])
+    assert np.std(fitted.predict(Q)[:, 0] - truth) < 0.02
+    assert fitted.predict(Q)[:, 1:].std() < 0.2
+    assert fitted.alpha_[0] < 1e-3 * fitted.alpha_[1:].min()
+
+
+def test_a_surrogate_ignores_useless_inputs_and_knows_its_errors(rng):
+    X, Q = rng.random((200, 20)), rng.random((2000, 20))
+    values, deviations = fn.RegularizationNetwork().fit(X, friedman(X)).predict(Q, return_std=True)
+    assert np.std(values - friedman(Q)) < 0.006 * friedman(Q).std()
+    assert np.mean(abs(values - friedman(Q)) < 1.96 * deviations) > 0.88
+
+
+@pytest.mark.parametrize(("n", "d"), [(40, 60), (100, 10), (700, 20)])
+def test_learning_is_not_much_worse_where_all_features_count_alike(rng, n, d):
+    X, Q = rng.normal(size=(n, d)), rng.normal(size=(1000, d))
+    y, observed = (np.sin(P).sum(axis=1) / d**0.5 + rng.normal(0, 0.3, len(P)) for P in (X, Q))
+    models = fn.RegularizationNetwork(), fn.RegularizationNetwork("gaussian", norm=None)
+    learned, plain = (np.std(model.fit(X, y).predict(Q) - observed) for model in models)
+    assert learned < 1.1 * plain
+
+
+@both_models
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"norm": None}, {"norm": "diagonal", "sigma": 2.0}, {"norm": np.eye(2, 4) + 0.01}],
+)
+def test_attributes_state_the_fit_in_the_users_units(rng, model, options):
+    X, y = ridge(rng, 300)
+    fitted = model(**options).fit(X, y)
+    if model is RBFNetwork:
+        centers, sigma, weights = fitted.centers_, fitted.sigmas_[0], fitted.coef_
+        assert_allclose(fitted.precisions_[0], fitted.norm_.T @ fitted.norm_ / sigma**2)
+    else:
+        centers, sigma, weights = fitted.X_fit_, fitted.sigma_, fitted.dual_coef_
+    units = kernel_matrix(X @ fitted.norm_.T, centers @ fitted.norm_.T, fitted.kernel_, sigma)
+    assert_allclose(units @ weights + fitted.intercept_, fitted.predict(X), atol=1e-6)
+    steps = 1e-5 * np.diag(X.std(axis=0))
+    slopes = [(fitted.predict(X[:9] + 0.01 + h) - fitted.predict(X[:9] + 0.01 - h)) for h in steps]
+    assert_allclose(fitted.gradient(X[:9] + 0.01) @ steps, np.transpose(slopes) / 2, atol=1e-8)
+
+
+@both_models
+def test_a_given_width_or_norm_is_left_alone(rng, model):
+    X, y = ridge(rng, 60)
+    fitted = model(sigma=3.0).fit(X, y)
+    assert fitted.kernel_ == "gaussian"
+    assert_array_equal(fitted.norm_, np.eye(4))
+    assert_array_equal(model(norm=X[:6]).fit(X, y).norm_, X[:6])
+    with pytest.raises(ValueError, match="norm"):
+        model(norm="best").fit(X, y)
+
+
+def test_a_learned_norm_serves_the_neighbour_classes(rng):
+    X, y = ridge(rng, 800)
+    norm = fn.RegularizationNetwork().fit(X[:400], y[:400]).norm_
+    assert fn.KNeighborsRegressor(norm=norm).fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.97
+
+
+@pytest.mark.parametrize("form", [np.copy, np.sign, lambda y: np.where(y > 0, "high", "low")])
+def test_features_learn_a_norm_only_from_targets(rng, form):
+    X, y = ridge(rng, 600)
+    features = fn.RBFFeatures(20, random_state=0)
+    assert_allclose(features.fit(X).norm_ * X.std(axis=0), np.eye(4))
+    lengths = np.linalg.norm(features.fit(X, form(y)).norm_ * X.std(axis=0), axis=0)
+    assert lengths[2:].max() < 0.2 * lengths[:2].min()
+    with pytest.raises(ValueError, match="y is None"):
+        features.set_params(norm="full").fit(X)
+
+
+def test_gradient_steps_go_on_in_the_learned_norm(rng):
+    X, y = ridge(rng, 600)
+    model = RBFNetwork().fit(X[:400], y[:400])
+    norm = model.norm_
+    assert model.partial_fit(X[400:500], y[400:500]).score(X[500:], y[500:]) > 0.97
+    assert_array_equal(model.norm_, norm)
+    assert_allclose(RBFNetwork().partial_fit(X, y).norm_ * X.std(axis=0), np.eye(4))
+
+
+@both_models
+@pytest.mark.parametrize("n", [12, 200])
+def test_a_stored_model_keeps_its_norm_and_its_intervals(rng, tmp_path, model, n):
+    X, y = ridge(rng, n)
+    fitted = model().fit(X, np.c_[y, rng.normal(size=n)])
+    fn.save(fitted, tmp_path / "model.npz")
+    assert_array_equal(
+        fn.load(tmp_path / "model.npz").predict_interval(X), fitted.predict_interval(X)
+    )
