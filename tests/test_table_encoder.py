@@ -146,6 +146,7 @@ def test_parts_of_a_date(moment):
     [
         ("price", lambda f: f.drop(columns="price")),
         ("price", lambda f: f.assign(price="1.5")),
+        ("price", lambda f: pd.concat([f, f.price], axis=1)),
         ("shop", lambda f: f.assign(shop=2)),
         ("sold", lambda f: f.assign(sold=1.6e9)),
         ("wait", lambda f: f.assign(wait=f.sold)),

@@ -150,6 +150,11 @@ def test_a_skewed_target_gets_its_mean():
     assert np.average(ratios, weights=np.exp(TRUTH)) == pytest.approx(1, abs=0.12)
 
 
+def test_heavy_tails_do_not_drown_the_signal():
+    y = SIGNAL + np.random.default_rng(2).standard_t(1.2, len(X))
+    assert TabularRegressor(random_state=0).fit(X, y).score(QUERIES, TRUTH) > 0.85
+
+
 def test_wild_targets_and_cells_spoil_nothing_else():
     y, frame = Y.copy(), X.copy()
     y[:3], frame.loc[5:9, "size"] = [1e9, -1e7, 1e5], [1e30, -1e30, np.inf, -np.inf, 999]

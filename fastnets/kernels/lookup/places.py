@@ -1,10 +1,12 @@
 """Where numbers lie among their knots. Beyond the ends they stay there; NaN goes one further."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from fastnets.runtime import Array, compiled, run_tasks
+from fastnets.runtime import Array, compiled, launcher, run_tasks
 
 _NUMBERS_PER_TASK = 2**14
 
@@ -23,9 +25,17 @@ def find_places(knots: Knots, values: Array, n_jobs: int | None) -> Array:
     """From float64 values of shape (sources, examples) to float32 of shape (examples, inputs)."""
     places = np.empty((values.shape[1], len(knots.sources)), np.float32)
     n_rows = max(_NUMBERS_PER_TASK // places.shape[1], 16)
-    arguments = knots, np.ascontiguousarray(values), places, n_rows
-    run_tasks(_place_rows, -(-len(places) // n_rows), *arguments, n_jobs=n_jobs)
+    arguments = knots, np.ascontiguousarray(values, np.float64), places, n_rows
+    run_tasks(_place_rows, -(-len(places) // n_rows), *arguments, n_jobs=n_jobs, launch=_launch())
     return places
+
+
+@cache
+def _launch() -> Callable[..., None]:
+    """The types never vary, and looking them up takes longer than placing a row."""
+    indices = np.empty(0, np.intp)
+    knots = Knots(indices, indices, indices, np.empty(0))
+    return launcher(_place_rows, knots, np.empty((0, 0)), np.empty((0, 0), np.float32), 0)
 
 
 @compiled

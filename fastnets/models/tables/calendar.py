@@ -14,9 +14,10 @@ def date_parts(seconds: Array) -> Array:
 
     Every month counts 31 days, so that a holiday has the same number in a leap year.
     """
-    days, rest = np.divmod(np.where(np.isfinite(seconds), seconds, 0), _DAY)
+    is_known = np.isfinite(seconds)
+    days, rest = np.divmod(np.where(is_known, seconds, 0), _DAY)
     days = days.astype(np.int64)
     months = days.view("M8[D]").astype("M8[M]")
     day = days - months.astype("M8[D]").view(np.int64)
     parts = (days + 3) % 7, rest / 3600, day, months.view(np.int64) % 12 * 31 + day
-    return np.where(np.isfinite(seconds), parts, np.nan)
+    return np.where(is_known, parts, np.nan)

@@ -80,7 +80,13 @@ class Column(Record, stored_as="table_column"):
         return np.fromiter(map(numbers.__getitem__, listed), np.float64, len(listed))
 
     def read_cell(self, cell: Any) -> float:
-        return self._number(*interpret(cell))
+        if type(cell) in self._plain_types:
+            return cell
+        return (
+            self._numbers[cell]
+            if type(cell) is str and cell in self._numbers
+            else self._number(*interpret(cell))
+        )
 
     def _number(self, kind: str, value: Any) -> float:
         if kind == TEXT and self.placeholders is not None:
@@ -93,6 +99,12 @@ class Column(Record, stored_as="table_column"):
             example = f", such as {value!r}" if kind in (TEXT, NUMBERS) else ""
             raise ValueError(f"It holds {kind}{example}, but was fitted on {self.kind}.")
         return value
+
+    @cached_property
+    def _plain_types(self) -> tuple[type, ...]:
+        """Those whose cells stand for themselves."""
+        is_plain = self.kind == NUMBERS and self.levels is None
+        return (float, int, np.float64, np.int64) if is_plain else ()
 
     @cached_property
     def _numbers(self) -> dict[str | float, float]:
@@ -161,10 +173,12 @@ class Schema(Record, stored_as="table_schema"):
     def read(self, table: Table, rows: slice | Array) -> Array:
         """Shape (columns, rows)."""
         pairs = [*zip(self.columns, self._positions(table), strict=True)]
-        if len(table) <= _FEW_ROWS:
+        if len(table) <= _FEW_ROWS and isinstance(rows, slice):
             try:
-                found = map(table.row, np.arange(len(table))[rows].tolist())
-                return np.array([[each.read_cell(row[j]) for each, j in pairs] for row in found]).T
+                found = map(table.row, range(len(table))[rows])
+                return np.array(
+                    [[each.read_cell(row[j]) for each, j in pairs] for row in found], float
+                ).T
             except (TypeError, ValueError):
                 pass  # The other way names the column.
         n_rows = len(range(len(table))[rows] if isinstance(rows, slice) else rows)

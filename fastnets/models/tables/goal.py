@@ -12,8 +12,8 @@ from fastnets.models.tables.tails import tamed
 from fastnets.models.training.examples import Targets
 from fastnets.runtime import Array
 
-# In deviations of the target. An error beyond this counts in proportion, and not by its square.
-HUBER_DELTA = 10.0
+_USUAL_DELTA, _LEAST_DELTA = 10.0, 0.3  # In deviations.
+_HEAVY_TAIL = 3.0  # In interquartile ranges.
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Goal:
     """The best constant outputs."""
     is_skewed: bool = False
     """Whether the targets are never negative, and have long tails. They are then not centred."""
+    huber_delta: float = _USUAL_DELTA
+    """An error beyond this counts in proportion, and not by its square."""
 
     @classmethod
     def of(cls, outputs: Outputs, y: Targets, weights: Array | None) -> Self:
@@ -32,9 +34,10 @@ class Goal:
         tame = tamed(y.table)
         moments = Moments.of(tame, "y", weights, 1)
         scaling = Scaling.standard(moments)
-        skews = np.mean(((tame - scaling.shift) / scaling.scale) ** 3, axis=0)
+        standard = (tame - scaling.shift) / scaling.scale
+        skews = np.mean(standard**3, axis=0)
         if tame.min() < 0 or skews.min() < 1:
-            return cls("huber", scaling, np.zeros(len(skews)))
+            return cls("huber", scaling, np.zeros(len(skews)), False, _delta(standard))
         return cls("huber", Scaling(0 * skews, scaling.scale), moments.mean / scaling.scale, True)
 
     @classmethod
@@ -55,7 +58,7 @@ class Goal:
 
     def mean_loss(self, outputs: Array, targets: Array, weights: Array) -> float:
         if self.is_regression:
-            clipped = (outputs - targets).clip(-HUBER_DELTA, HUBER_DELTA)
+            clipped = (outputs - targets).clip(-self.huber_delta, self.huber_delta)
             terms = clipped * (outputs - targets - clipped / 2)
         elif self.loss == "logistic":
             terms = np.logaddexp(0, outputs) - targets * outputs
@@ -69,3 +72,11 @@ class Goal:
         return (
             n_rows / (weights**2).sum() * (np.log(loss + 1e-12) / 2 if self.is_regression else loss)
         )
+
+
+def _delta(targets: Array) -> float:
+    """A low one would bias the mean under skewed noise, so it needs heavy tails on both sides."""
+    lowest, low, median, high, highest = np.quantile(targets, [0.005, 0.25, 0.5, 0.75, 0.995], 0)
+    tails, ranges = np.minimum(highest - median, median - lowest), high - low
+    are_heavy = (tails > _HEAVY_TAIL * ranges) & (ranges > 0)
+    return max(float(ranges.max()), _LEAST_DELTA) if are_heavy.all() else _USUAL_DELTA

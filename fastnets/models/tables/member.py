@@ -18,7 +18,7 @@ from fastnets.models.mlp.architecture import Architecture, flatten
 from fastnets.models.mlp.initialization import random_weights
 from fastnets.models.tables.encoding import Encoding
 from fastnets.models.tables.features import Number
-from fastnets.models.tables.goal import HUBER_DELTA, Goal
+from fastnets.models.tables.goal import Goal
 from fastnets.models.training.descent import Descent
 from fastnets.models.training.examples import Examples
 from fastnets.models.training.progress import Progress
@@ -127,7 +127,7 @@ def train_member(
     length = math.ceil(recipe.visits(n_rows) / n_stages / batch_size) * batch_size
     settings = Settings(beta_2=0.95, tol=None).for_rows(n_rows, examples.dtype)
     stretches = Stretches.of(replace(examples, order=examples.order._replace(seed=seed)), length)
-    trainer = Trainer(_learner(lookup, dense, recipe), stretches, settings.step)
+    trainer = Trainer(_learner(lookup, dense, recipe, goal), stretches, settings.step)
     typical = np.log(goal.typical) if multiplies else goal.typical
     first = _first_parameters(wiring, dense, recipe, typical, np.random.default_rng(seed))
     progress = Progress.start(first, "adam")
@@ -146,7 +146,9 @@ def train_member(
 
 def _batch_size(n_rows: int, table_rows: int) -> int:
     """A step costs as much as one example for every few rows of the table."""
-    return 64 if n_rows < 4000 and table_rows < 400 else 128 if n_rows < 100_000 else 256
+    if n_rows < 4000 and table_rows < 400:
+        return 64
+    return 128 if n_rows < 100_000 and table_rows < 2500 else 256
 
 
 def _noise(descent: Descent, goal: Goal) -> float:
@@ -157,8 +159,8 @@ def _noise(descent: Descent, goal: Goal) -> float:
     return min(6 * losses[-1] / len(goal.typical), 1) if losses else 0.0
 
 
-def _learner(lookup: Lookup, dense: Architecture, recipe: Recipe) -> Learner:
-    objective = Objective(loss_parameter=HUBER_DELTA)
+def _learner(lookup: Lookup, dense: Architecture, recipe: Recipe, goal: Goal) -> Learner:
+    objective = Objective(loss_parameter=goal.huber_delta)
     model, positions, size = pack_lookup(lookup, dense, objective, recipe.factors)
     cost = model.net.cost + 2 * len(lookup.firsts) * lookup.n_units
     penalized = np.ones(len(positions), bool)

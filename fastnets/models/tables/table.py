@@ -1,10 +1,13 @@
 """One way to reach the cells of a pandas or Polars frame, an array or a list of rows."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 
 from fastnets.models.data.inputs import refuse_hidden_values
 from fastnets.runtime import Array
@@ -25,14 +28,22 @@ class Cells(NamedTuple):
 
 
 class Table:
-    """``names`` is None unless it is a frame."""
+    """``names`` is None unless it is a frame.
+
+    narwhals takes longer to wrap a frame than a committee takes to answer for a row, so a frame's
+    names and rows are read without it.
+    """
 
     def __init__(self, X: Any, name: str = "X") -> None:
         self.name, self.names = name, None
-        if not isinstance(X, np.ndarray | list):
+        is_native = is_pandas_dataframe(X) or is_polars_dataframe(X)
+        if not (is_native or isinstance(X, np.ndarray | list)):
             X = nw.from_native(X, eager_only=True, pass_through=True)
-        if isinstance(X, nw.DataFrame):
-            self.names = [*map(str, X.columns)]
+        if is_native or isinstance(X, nw.DataFrame):
+            self.names = [*map(str, X.columns.tolist() if is_pandas_dataframe(X) else X.columns)]
+            if len(set(self.names)) < len(self.names):
+                twice = [each for each, count in Counter(self.names).items() if count > 1]
+                raise ValueError(f"{name} has several columns of the same name: {twice}.")
         else:
             X = _as_array(X, name)
         self.data, self.shape = X, X.shape
@@ -44,21 +55,28 @@ class Table:
 
     @property
     def has_text_names(self) -> bool:
-        return self.names is not None and self.names == self.data.columns
+        return self.names is not None and self.names == self._frame.columns
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def row(self, index: int) -> Sequence[Any]:
-        return self.data[index] if self.names is None else self.data.row(index)
+        if self.names is None:
+            return self.data[index]
+        X = self.data
+        return X.iloc[index].tolist() if is_pandas_dataframe(X) else X.row(index)
 
     def column(self, position: int, rows: slice | Array) -> Cells:
         if self.names is None:
             return Cells(self.data[rows, position])
-        series = self.data.get_column(self.data.columns[position])[rows]
+        series = self._frame.get_column(self.data.columns[position])[rows]
         dtype = series.dtype
         is_zoned = isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
         return Cells(series.to_numpy(), dtype in (nw.Categorical, nw.Enum), is_zoned)
+
+    @cached_property
+    def _frame(self) -> Any:
+        return nw.from_native(self.data, eager_only=True)
 
 
 def _as_array(X: Any, name: str) -> Array:
