@@ -212,6 +212,14 @@ def test_a_spent_time_limit_still_gives_a_model(capsys):
     assert "100%" in capsys.readouterr().err
 
 
+def test_a_time_limit_samples_a_long_table():
+    frame, signal = houses(30_000)
+    frame = frame.assign(town=[*frame.town[:-300], *map(str, range(300))], id=0)
+    model = TabularRegressor(time_limit=1e-9, random_state=0).fit(frame, signal, signal + 2)
+    assert 60 < len(model._fitted.encoding.schema.columns[1].levels) < 150
+    assert model.score(QUERIES.assign(id=0), TRUTH) > 0.3
+
+
 def test_ctrl_c_stops_the_threads(model):
     fresh, n_threads = TabularRegressor(n_members=2000), threading.active_count()
     timer = threading.Timer(0.5, _thread.interrupt_main)

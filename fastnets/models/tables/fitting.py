@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastnets.kernels.randomness import mix
 from fastnets.models.estimator.outputs import Outputs
 from fastnets.models.tables.committee import Committee
 from fastnets.models.tables.folds import Folds
@@ -18,6 +19,9 @@ from fastnets.models.tables.table import Table
 from fastnets.models.tables.workshop import Workshop
 from fastnets.models.training.examples import Targets
 from fastnets.runtime import Array
+
+# What a second of a time limit pays for. One core reads about ten times as many.
+_CELLS_PER_SECOND, _FEWEST_ROWS = 1e6, 10_000
 
 
 class Labelled(NamedTuple):
@@ -39,6 +43,7 @@ def fit_committee(
 ) -> Committee:
     n_members, time_limit, seed, n_jobs, verbose = options
     with closing(Workshop(n_jobs, time_limit, verbose)) as workshop:
+        data = _affordable(data, time_limit, seed)
         found = survey(*data, seed)
         weights = None if data.weights is None else data.weights[found.rows] / data.weights.max()
         encoding, goal = found.encoding, Goal.of(outputs, data.y.on(found.rows), weights)
@@ -54,3 +59,15 @@ def fit_committee(
     limits = np.array([seen.min(axis=0), seen.max(axis=0)], np.float64)
     ranking = importances(encoding, goal, juries, n_jobs)
     return Committee(encoding, tuple(members), outputs, goal.scaling, limits, intervals, ranking)
+
+
+def _affordable(data: Labelled, time_limit: float, seed: int) -> Labelled:
+    """A random part of the rows, if reading them all would leave no time to train."""
+    table, y, weights = data
+    n_rows = max(time_limit * _CELLS_PER_SECOND / table.shape[1], _FEWEST_ROWS)
+    if len(table) <= n_rows:
+        return data
+    rows = np.arange(len(table)) if weights is None else np.flatnonzero(weights)
+    rng = np.random.default_rng(abs(mix(seed, -1)))
+    rows = np.sort(rng.choice(rows, min(int(n_rows), len(rows)), replace=False, shuffle=False))
+    return Labelled(table.on(rows), y.on(rows), None if weights is None else weights[rows])

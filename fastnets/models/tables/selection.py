@@ -77,8 +77,10 @@ class Selection:
         recipes = list(RECIPES[:n_members])
         n_trials = min(-(-_ROWS_FOR_TRIAL // len(self.folds.held(0))), _MOST_TRIAL_ROUNDS)
         n_trials = min(n_trials, n_members // len(recipes)) if n_members else n_trials
-        self.workshop.expect(self._work(self._seats(recipes, n_trials, n_members)))
-        self._train(Seat(recipe, round) for round in range(n_trials) for recipe in recipes)
+        costliest = [max(recipes, key=lambda each: each.visits(self.folds.n_rows))]
+        trials = [Seat(recipe, round) for round in range(n_trials) for recipe in recipes]
+        self.workshop.expect(self._work({*trials, *self._seats(costliest, n_trials, n_members)}))
+        self._train(trials)
         recipes = [each for each, say in self._says(recipes).items() if say >= _LEAST_SAY]
         seats = self._seats(recipes, n_trials, n_members)
         while self._work(seats) and not self.workshop.has_time_for(self._work(seats)):

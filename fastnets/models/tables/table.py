@@ -36,11 +36,12 @@ class Table:
 
     def __init__(self, X: Any, name: str = "X") -> None:
         self.name, self.names = name, None
-        is_native = is_pandas_dataframe(X) or is_polars_dataframe(X)
-        if not (is_native or isinstance(X, np.ndarray | list)):
+        self._is_pandas = not isinstance(X, nw.DataFrame) and is_pandas_dataframe(X)
+        is_frame = self._is_pandas or isinstance(X, nw.DataFrame) or is_polars_dataframe(X)
+        if not (is_frame or isinstance(X, np.ndarray | list)):
             X = nw.from_native(X, eager_only=True, pass_through=True)
-        if is_native or isinstance(X, nw.DataFrame):
-            self.names = [*map(str, X.columns.tolist() if is_pandas_dataframe(X) else X.columns)]
+        if is_frame or isinstance(X, nw.DataFrame):
+            self.names = [*map(str, X.columns.tolist() if self._is_pandas else X.columns)]
             if len(set(self.names)) < len(self.names):
                 twice = [each for each, count in Counter(self.names).items() if count > 1]
                 raise ValueError(f"{name} has several columns of the same name: {twice}.")
@@ -63,8 +64,7 @@ class Table:
     def row(self, index: int) -> Sequence[Any]:
         if self.names is None:
             return self.data[index]
-        X = self.data
-        return X.iloc[index].tolist() if is_pandas_dataframe(X) else X.row(index)
+        return self.data.iloc[index].tolist() if self._is_pandas else self.data.row(index)
 
     def column(self, position: int, rows: slice | Array) -> Cells:
         if self.names is None:
@@ -73,6 +73,9 @@ class Table:
         dtype = series.dtype
         is_zoned = isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
         return Cells(series.to_numpy(), dtype in (nw.Categorical, nw.Enum), is_zoned)
+
+    def on(self, rows: Array) -> "Table":
+        return Table(self.data[rows] if self.names is None else self._frame[rows], self.name)
 
     @cached_property
     def _frame(self) -> Any:

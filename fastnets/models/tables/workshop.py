@@ -12,7 +12,7 @@ from fastnets.models.tables.member import Member
 from fastnets.runtime import usable_threads
 
 # Of a time limit: when the members are due, and when the last jobs. Some work follows those too.
-_SHARES_OF_TIME = 0.85, 0.95
+_SHARES_OF_TIME = 0.8, 0.9
 
 
 class Job(NamedTuple):
