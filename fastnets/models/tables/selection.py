@@ -24,14 +24,14 @@ RECIPES = (
     Recipe((128, 64), "silu", 0.017, 1.6, Factors(2.8, 2.2, 9.0), (0.5, 1, 0.5), multiplies=True),
     # Sharp and long, for tables with little noise.
     Recipe((64, 64, 64), "relu", 0.01, 0.4, Factors(1.7, 4.5, 9.0), (1, 1, 1), 1.5, 200_000),
-    # Heavily decayed, for much noise and many useless columns.
+    # Heavily decayed and mostly steps, for much noise and many useless columns.
     Recipe(
         (64, 64, 64),
-        "silu",
-        0.015,
-        5.0,
+        "relu",
+        0.025,
+        3.0,
         Factors(2.1, 4.2, 4.0),
-        (1, 1.5, 1),
+        (0.5, 3, 1),
         roughness=0.0,
         multiplies=True,
     ),
