@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastnets.kernels.neighbors.averaging import Ballots, Weighting, average
+from fastnets.kernels.neighbors.averaging import Averager, Ballots, Weighting
 from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.reference import neighbors as twin
 
@@ -44,12 +44,12 @@ def test_means_and_votes(dtype, n, k, closeness, has_copies):
     shares = twin.weights(distances.astype(float), k, closeness, copies)
 
     targets, codes = rng.normal(size=(50, 3)), rng.integers([2, 5], size=(50, 2))
-    means = average(targets, found, weighting, None)
+    means = Averager(targets)(found, weighting, None)
     assert_allclose(means.values, twin.mean(targets, found.indices, shares), atol=1e-14)
-    assert_array_equal(means.values, average(targets, found, weighting, 1).values)
+    assert_array_equal(means.values, Averager(targets)(found, weighting, 1).values)
     assert_array_equal(means.n_filled, np.minimum(copies.sum(axis=1), k) if has_copies else k)
     votes = [twin.vote(codes[:, i], size, found.indices, shares) for i, size in enumerate([2, 5])]
-    tallies = average(Ballots(codes, np.array([0, 2, 7])), found, weighting, None).values
+    tallies = Averager(Ballots(codes, np.array([0, 2, 7])))(found, weighting, None).values
     assert_allclose(tallies, np.hstack(votes), atol=1e-14)
 
 
@@ -65,4 +65,4 @@ def test_means_and_votes(dtype, n, k, closeness, has_copies):
 def test_nothing_overflows(weighting, expected):
     found = Neighbors(np.array([[5e-324, 1, 2]]), np.array([[0, 1, 2]]))
     targets = np.array([[1.5e308], [1.2e308], [0.9e308]])
-    assert_allclose(average(targets, found, weighting, 1).values, expected)
+    assert_allclose(Averager(targets)(found, weighting, 1).values, expected)

@@ -5,12 +5,20 @@ are given out in order of distance, one to each copy of a row. Closeness is rela
 neighbour that has a place, so nothing overflows, and an exact match takes all.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnets.kernels.neighbors.candidates import Neighbors
-from fastnets.runtime import CACHE_LINE_BYTES, Array, compiled, inlined, run_tasks, thread_count
+from fastnets.runtime import (
+    CACHE_LINE_BYTES,
+    Array,
+    compiled,
+    inlined,
+    launcher,
+    run_tasks,
+    thread_count,
+)
 from fastnets.simd import keep_rolled
 
 _TERMS_PER_TASK = 2**15
@@ -44,22 +52,34 @@ class Averages(NamedTuple):
     total_weight: Array
 
 
-def average(
-    table: Array | Ballots, found: Neighbors, weighting: Weighting, n_jobs: int | None
-) -> Averages:
-    """The means of float64 targets ``[point, output]``, or each class's share of the ballots."""
-    n, length = found.indices.shape
-    if isinstance(table, Ballots):
-        combine, n_columns, n_terms = _vote, int(table.starts[-1]), table.codes.shape[1]
-    else:
-        combine, n_columns, n_terms = _mean, table.shape[1], table.shape[1]
-    out = Averages(np.zeros((n, n_columns)), np.empty(n), np.empty(n))
-    step = max(_TERMS_PER_TASK // (length * n_terms + n_columns), 1)
-    # The spare room keeps threads off each other's cache lines.
-    weights = np.empty((thread_count(n_jobs), length + CACHE_LINE_BYTES))
-    job = combine, table, found, weighting, step, weights, out
-    run_tasks(_average_rows, -(-n // step), *job, n_jobs=n_jobs)
-    return out
+class Averager:
+    """The means of float64 targets ``[point, output]``, or each class's share of the ballots.
+
+    It keeps its machine code, since a query takes microseconds.
+    """
+
+    def __init__(self, table: Array | Ballots) -> None:
+        self._table = table
+        if isinstance(table, Ballots):
+            self._combine, self._n_terms = _vote, table.codes.shape[1]
+            self.n_columns = int(table.starts[-1])
+        else:
+            self._combine, self._n_terms = _mean, table.shape[1]
+            self.n_columns = table.shape[1]
+        self._launches: dict[np.dtype, Any] = {}
+
+    def __call__(self, found: Neighbors, weighting: Weighting, n_jobs: int | None) -> Averages:
+        """The arrays are C-ordered, and those of the weighting are float64."""
+        (n, length), dtype = found.indices.shape, found.distances.dtype
+        out = Averages(np.zeros((n, self.n_columns)), np.empty(n), np.empty(n))
+        step = max(_TERMS_PER_TASK // (length * self._n_terms + self.n_columns), 1)
+        # The spare room keeps threads off each other's cache lines.
+        weights = np.empty((thread_count(n_jobs) if n > step else 1, length + CACHE_LINE_BYTES))
+        job = self._combine, self._table, found, weighting, step, weights, out
+        if dtype not in self._launches:
+            self._launches[dtype] = launcher(_average_rows, *job)
+        run_tasks(_average_rows, -(-n // step), *job, n_jobs=n_jobs, launch=self._launches[dtype])
+        return out
 
 
 @compiled

@@ -1,10 +1,13 @@
 """What the neighbour models keep of their training data."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from fastnets.kernels.neighbors.averaging import Averager, Ballots
 from fastnets.models.data.arrays import compute_dtype
 from fastnets.models.data.records import DOUBLE, FLOAT, INDEX, Fit, require, require_table
 from fastnets.models.neighbors.queries import Search
@@ -48,6 +51,15 @@ class NeighborsFit(Fit, stored_as="neighbors_fit"):
     @property
     def labels(self) -> Any:
         return self.classes[0] if self.classes and len(self.classes) == 1 else self.classes
+
+    @cached_property
+    def class_starts(self) -> list[int]:
+        return [*accumulate(map(len, self.classes or []), initial=0)]
+
+    @cached_property
+    def averager(self) -> Averager:
+        table = np.asarray(self.targets).reshape(len(self.points), -1)
+        return Averager(Ballots(table, np.array(self.class_starts)) if self.classes else table)
 
     def search(self, X: Array | None, algorithm: str, n_jobs: int | None) -> Search:
         """For the rows of X, or else for each point among the others.

@@ -1,13 +1,13 @@
 """Predicts from the k nearest rows, a block of queries at a time."""
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnets.kernels.neighbors.averaging import Ballots, Weighting, average
+from fastnets.kernels.neighbors.averaging import Averager, Weighting
 from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.models.data.arrays import compute_dtype, row_slices
 from fastnets.models.data.inputs import as_numeric, as_sample_weight, check_choice, finite
@@ -41,9 +41,8 @@ def as_copies(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
 
 def mean_targets(search: Search, rule: Rule, fit: NeighborsFit) -> Array:
     targets, dtype = np.asarray(fit.targets), compute_dtype(search.points.dtype, fit.dtype)
-    table = targets.reshape(len(targets), -1)
-    means = np.empty((len(search.queries), table.shape[1]), dtype)
-    for rows, values in _averages(search, rule, table, table.shape[1]):
+    means = np.empty((len(search.queries), fit.averager.n_columns), dtype)
+    for rows, values in _averages(search, rule, fit.averager):
         means[rows] = finite(values, "The prediction", dtype)
     return means.reshape(-1, *targets.shape[1:])
 
@@ -68,29 +67,25 @@ def winning_classes(search: Search, rule: Rule, fit: NeighborsFit) -> Array:
 
 
 def _votes(search: Search, rule: Rule, fit: NeighborsFit) -> Iterator[tuple[Any, int, Array]]:
-    codes, starts = np.asarray(fit.targets), [*accumulate(map(len, fit.classes or []), initial=0)]
-    ballots = Ballots(codes.reshape(len(codes), -1), np.array(starts))
-    for rows, tallies in _averages(search, rule, ballots, starts[-1]):
-        for column, (start, stop) in enumerate(pairwise(starts)):
+    for rows, tallies in _averages(search, rule, fit.averager):
+        for column, (start, stop) in enumerate(pairwise(fit.class_starts)):
             yield rows, column, tallies[:, start:stop]
 
 
-def _averages(
-    search: Search, rule: Rule, table: Array | Ballots, n_columns: int
-) -> Iterator[tuple[Any, Array]]:
+def _averages(search: Search, rule: Rule, average: Averager) -> Iterator[tuple[Any, Array]]:
     """Slices or arrays of query numbers, with their averages."""
     check_weights(rule.weights)
     k = search.check_k(rule.n_neighbors)
     weighting = Weighting(k, rule.weights == "distance")
     weighting = weighting if rule.copies is None else weighting._replace(copies=rule.copies)
-    for span, block in search.blocks(k + n_columns):
+    for span, block in search.blocks(k + average.n_columns):
         pending: list[tuple[Any, Array, int]] = [(span, block, k)]
         while pending:
             rows, block, length = pending.pop()
             search.fill(block, rows, found := Neighbors.empty(block, length))
             if callable(rule.weights):
                 weighting = weighting._replace(closeness=_closeness(rule.weights, found.distances))
-            values, n_filled, totals = average(table, found, weighting, search.n_jobs)
+            values, n_filled, totals = average(found, weighting, search.n_jobs)
             if rule.copies is not None and length < search.n_candidates:
                 # Light rows leave a neighbourhood short of k copies; it is then searched further.
                 rows = np.r_[rows]
