@@ -11,7 +11,9 @@ from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnets import Autoencoder, LinearRegressor, MLPClassifier, MLPRegressor, ThermometerEncoder
-from fastnets.reference.mlp import ACTIVATIONS
+from fastnets.kernels.mlp import losses, packed
+from fastnets.models.mlp import architecture, regressor
+from fastnets.reference.mlp import ACTIVATIONS, loss_terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -249,3 +251,23 @@ def test_robust_losses_ignore_gross_outliers(rng, loss):
     y = X @ [1, 2, 3]
     spoilt = np.where(np.arange(2000) % 100, y, 1e4)
     assert MLPRegressor(loss=loss, random_state=0).fit(X, spoilt).score(X, y) > 0.95
+
+
+def test_a_loss_is_scaled_by_its_link_and_not_its_name(rng, monkeypatch):
+    X = rng.normal(size=(200, 2))
+    y = rng.poisson(20 * np.exp(X[:, 0]))
+    known = MLPRegressor(loss="poisson", max_iter=3, random_state=0).fit(X, y)
+    expected = known.predict(X), known.gradient(X), known.intercepts_[-1]
+    renamed = {name.replace("poisson", "counts"): loss for name, loss in losses.LOSSES.items()}
+    for module in losses, packed, architecture:
+        monkeypatch.setattr(module, "LOSSES", renamed)
+    monkeypatch.setattr(regressor, "_LOSSES", list(renamed))
+    model = MLPRegressor(loss="counts", max_iter=3, random_state=0).fit(X, y)
+    found = model.predict(X), model.gradient(X), model.intercepts_[-1]
+    for pair in zip(found, expected, strict=True):
+        assert_array_equal(*pair)
+
+
+def test_an_unknown_loss_has_no_twin():
+    with pytest.raises(ValueError, match="'gamma' has no twin"):
+        loss_terms("gamma", np.ones((1, 2)), np.ones((1, 2)))

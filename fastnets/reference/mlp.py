@@ -38,8 +38,10 @@ def loss_terms(name: str, z: Array, t: Array, quantile: float = 0.3) -> tuple[Ar
         return np.exp(z) - t * z + t * np.log(np.where(t > 0, t, 1)) - t, np.exp(z) - t
     if name == "logistic":
         return np.logaddexp(0, z) - t * z, 1 / (1 + np.exp(-z)) - t
-    log_probabilities = z - np.logaddexp.reduce(z, axis=1, keepdims=True)
-    return -t * log_probabilities, np.exp(log_probabilities) - t
+    if name == "softmax":
+        log_probabilities = z - np.logaddexp.reduce(z, axis=1, keepdims=True)
+        return -t * log_probabilities, np.exp(log_probabilities) - t
+    raise ValueError(f"The loss {name!r} has no twin.")
 
 
 @dataclass

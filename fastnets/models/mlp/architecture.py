@@ -13,9 +13,15 @@ from fastnets.kernels.mlp.losses import LOSSES
 from fastnets.models.data.inputs import check_choice, check_integer
 from fastnets.models.data.records import Record, require
 from fastnets.runtime import Array
+from fastnets.simd import exp
 
 Weights = tuple[list[Array], list[Array]]
 """Each layer's matrix of shape (inputs, outputs), and each layer's biases."""
+
+
+def has_exp_link(loss: str) -> bool:
+    """Whether the net outputs are logarithms, so that targets may be scaled but not shifted."""
+    return LOSSES[loss].link is exp
 
 
 def image_dimensions(image_shape: Any, n_features: int) -> tuple[int, int, int]:
@@ -108,7 +114,7 @@ class Architecture(Record, stored_as="mlp_architecture"):
     @property
     def has_free_outputs(self) -> bool:
         """Whether they take any value, so that the targets may be shifted."""
-        return self.activations[-1] == "identity" and self.loss != "poisson"
+        return self.activations[-1] == "identity" and not has_exp_link(self.loss)
 
     @property
     def n_parameters(self) -> int:
@@ -124,7 +130,7 @@ class Architecture(Record, stored_as="mlp_architecture"):
     def outline(self) -> str:
         """What must stay the same for the parameters to keep their meaning."""
         names = self.activations
-        names = (*names[:-1], "exp") if self.loss == "poisson" else names
+        names = (*names[:-1], "exp") if has_exp_link(self.loss) else names
         return f"layers {self.shapes} with activations {names}"
 
     def split(self, parameters: Array) -> Weights:

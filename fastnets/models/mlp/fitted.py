@@ -9,7 +9,7 @@ import numpy as np
 from fastnets.models.data.records import Fit, require
 from fastnets.models.data.scaling import Scaling
 from fastnets.models.estimator.outputs import Classes, Outputs
-from fastnets.models.mlp.architecture import Architecture
+from fastnets.models.mlp.architecture import Architecture, has_exp_link
 from fastnets.models.mlp.network import Network
 from fastnets.models.training.progress import TrainingState
 from fastnets.runtime import Array
@@ -89,7 +89,7 @@ class MultilayerFit(Fit, stored_as="multilayer_fit"):
         """Of ``predict`` for real targets, and of ``probabilities`` for classes."""
         slopes, loss = self.network.gradient(X, n_jobs), self.architecture.loss
         if not isinstance(self.outputs, Classes):
-            if loss == "poisson":
+            if has_exp_link(loss):
                 slopes *= (self.network.predict(X, n_jobs) / self.network.y_scaling.scale)[
                     ..., None
                 ]

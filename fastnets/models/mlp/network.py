@@ -13,7 +13,7 @@ from fastnets.models.data.blocks import overflow
 from fastnets.models.data.inputs import refuse_non_finite
 from fastnets.models.data.records import Record
 from fastnets.models.data.scaling import Scaling
-from fastnets.models.mlp.architecture import Architecture, Weights, flatten
+from fastnets.models.mlp.architecture import Architecture, Weights, flatten, has_exp_link
 from fastnets.runtime import Array
 
 
@@ -133,6 +133,6 @@ def _input_rows(a: Architecture, scaling: Scaling) -> list[tuple[int, slice, Arr
 
 def _output_map(a: Architecture, scaling: Scaling) -> tuple[Array, Array]:
     """The factor and offset that put the output layer's net inputs into the user's units."""
-    if a.loss == "poisson":
+    if has_exp_link(a.loss):
         return np.ones(a.n_outputs), np.log(scaling.scale)
     return scaling.scale, scaling.shift

@@ -14,6 +14,7 @@ from fastnets.models.data.inputs import check_choice, check_real
 from fastnets.models.data.scaling import Moments, Scaling
 from fastnets.models.estimator.base import Regressor
 from fastnets.models.estimator.state import all_or_nothing
+from fastnets.models.mlp.architecture import has_exp_link
 from fastnets.models.mlp.base import SupervisedMultilayer
 from fastnets.models.training.examples import Augment
 from fastnets.models.training.reading import Reading, TrainingData
@@ -181,16 +182,16 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         return self._fitted.gradient(self._check_X(X), self.n_jobs)
 
     def _reading(self, data: TrainingData, known: Any, call: Call) -> Reading:
-        values = replace(known or data.values(), are_counts=self._output_layer()[0] == "poisson")
+        values = replace(known or data.values(), are_counts=has_exp_link(self._output_layer()[0]))
         is_robust = self.loss in _ROBUST_LOSSES and bool(self.standardize)
         return Reading(values, self._x_scaling, self._y_scaling, ignores_strays=is_robust)
 
     def _output_layer(self, outputs: Any = None) -> tuple[str, str]:
         check_choice(self.loss, "loss", _LOSSES)
         check_choice(self.output_activation, "output_activation", ACTIVATIONS)
-        if self.loss == "poisson" and self.output_activation != "identity":
+        if has_exp_link(self.loss) and self.output_activation != "identity":
             raise ValueError(
-                "loss='poisson' has exponential outputs, and takes no output_activation."
+                f"loss={self.loss!r} has exponential outputs, and takes no output_activation."
             )
         return self.loss, self.output_activation
 
@@ -205,4 +206,6 @@ class MLPRegressor(Regressor, SupervisedMultilayer):
         loss, activation = self._output_layer()
         if not self.standardize or activation in ("logistic", "tanh", "lecun_tanh"):
             return Scaling.identity(len(moments.mean))
-        return Scaling.standard(moments, centered=loss != "poisson" and activation == "identity")
+        return Scaling.standard(
+            moments, centered=not has_exp_link(loss) and activation == "identity"
+        )
