@@ -16,7 +16,9 @@ from fastnets.runtime import Array
 
 _MOST_WEIGHT = 1e300  # Leaves room for weighted sums of squares.
 _SINGLE, _DOUBLE = (float(np.finfo(dtype).eps) for dtype in (np.float32, np.float64))
-_ROUNDING_ERRORS = 4  # A deviation of this many units in the last place may be rounding alone.
+# In machine epsilons: how far rounding moves a column's values as a rule, and at most.
+_USUAL_ERROR, _WORST_ERROR = 2, 8
+_FINELY_SPACED = 2.0**14  # Larger float32 values may well be exact halves, quarters or eighths.
 _VISIBLE_BLUR = 1e-3  # As a share of a target's deviation.
 
 
@@ -28,7 +30,7 @@ class Moments(Record, stored_as="moments"):
     mean: Array
     deviation: Array
     rounding: Array | float = _DOUBLE
-    """The machine epsilon of the arithmetic that made each column."""
+    """The machine epsilon of the coarsest arithmetic that may have made the columns."""
     ends: Array | None = None
     """A row of the least values and a row of the greatest, if they are known."""
 
@@ -39,7 +41,10 @@ class Moments(Record, stored_as="moments"):
 
     @classmethod
     def of(cls, X: Array, name: str, weights: Array | None, n_jobs: int | None) -> "Moments":
-        """Streams over X, and refuses NaN and infinity on the way."""
+        """Streams over X, and refuses NaN and infinity on the way.
+
+        Any table but "X" holds targets, in which every difference counts.
+        """
         with np.errstate(over="ignore"):
             if weights is not None and weights.sum() > _MOST_WEIGHT:
                 raise ValueError(f"sample_weight sums to over {_MOST_WEIGHT}. Scale it down.")
@@ -56,13 +61,22 @@ class Moments(Record, stored_as="moments"):
                 raise ValueError(f"{name} has values too far apart to subtract in float64.")
             total, mean, deviation = _pool(totals, means, deviations)
             ends = np.array([lows.min(axis=0), highs.max(axis=0)])
-            parts.append(cls(total, mean, deviation, _rounding_of(block, mean, deviation), ends))
+            parts.append(cls(total, mean, deviation, _SINGLE if name == "X" else 0.0, ends))
         return cls.merge(parts)
 
     @property
     def varies(self) -> Array:
         """Which columns differ by more than rounding."""
-        return self.deviation > _ROUNDING_ERRORS * self.rounding * np.abs(self.mean)
+        size = _USUAL_ERROR * np.abs(self.mean)
+        varies = self.deviation > np.minimum(self.rounding, _DOUBLE) * size
+        if self.ends is not None:
+            for j in np.flatnonzero(varies & (self.deviation <= self.rounding * size)):
+                varies[j] = not _is_float32_noise(self.mean[j], self.deviation[j], self.ends[:, j])
+        return varies
+
+    def as_features(self) -> "Moments":
+        """For targets that are the features themselves, whose rounding is then no signal."""
+        return replace(self, rounding=_SINGLE)
 
     def with_wide_flags(self) -> "Moments":
         """Measures a column of two values by twice their gap, so that a rare one stays small."""
@@ -81,7 +95,7 @@ class Moments(Record, stored_as="moments"):
         if len(parts) == 1:
             return parts[0]
         columns = zip(*((part.weight, part.mean, part.deviation) for part in parts), strict=True)
-        rounding = reduce(np.maximum, (part.rounding for part in parts))
+        rounding = reduce(np.minimum, (part.rounding for part in parts))
         known = [part.ends for part in parts if part.ends is not None and part.weight]
         ends = np.array([np.min(known, (0, 1)), np.max(known, (0, 1))]) if known else None
         return Moments(*_pool(*map(np.array, columns)), rounding, ends)
@@ -97,25 +111,24 @@ def _pool(weights: Array, means: Array, deviations: Array) -> tuple[float, Array
     return float(total), mean, np.hypot.reduce(spreads, axis=0)
 
 
-def _rounding_of(X: Array, mean: Array, deviation: Array) -> Array | float:
+def _is_float32_noise(mean: float, deviation: float, ends: Array) -> bool:
     """Told from the values, since a frame's float32 column may arrive in a float64 table.
 
-    Whole numbers are taken to be exact. Only the columns for which it matters are read.
+    Real data can fill float32's last digits too, but does not crowd around a round number.
     """
-    is_single = deviation < _ROUNDING_ERRORS * _SINGLE * np.abs(mean)
-    if not is_single.any():
-        return _DOUBLE
-    values = X[:, is_single]
-    with np.errstate(over="ignore"):
-        fits = (values.astype(np.float32) == values).all(axis=0)
-    is_single[is_single] = fits & (values != np.rint(values)).any(axis=0)
-    return np.where(is_single, _SINGLE, _DOUBLE)
+    level = float(f"{mean:.2g}")
+    usual, worst = np.hypot(deviation, mean - level), abs(ends - level).max()
+    is_crowded = max(usual / _USUAL_ERROR, worst / _WORST_ERROR) <= _SINGLE * abs(level)
+    return bool(is_crowded and abs(level) < _FINELY_SPACED and all(ends.astype(np.float32) == ends))
 
 
 def spans_more_than_rounding(X: Array, low: Array, high: Array) -> Array:
-    """``Moments.varies``, from the columns' least and greatest values."""
-    middle, deviation = low / 2 + high / 2, high / 4 - low / 4
-    return Moments(1.0, middle, deviation, _rounding_of(X, middle, deviation)).varies
+    """``Moments.varies``, at little cost where the least and greatest values settle it."""
+    varies = low < high
+    is_close = varies & (high / 2 - low / 2 <= _WORST_ERROR * _SINGLE * np.abs(high))
+    if is_close.any():
+        varies[is_close] = Moments.of(X[:, is_close], "X", None, 1).varies
+    return varies
 
 
 def result_dtype(X: Array, y: Array, moments: Moments | None = None) -> np.dtype[Any]:

@@ -8,6 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from fastnets.models.data.frames import naming_columns
 from fastnets.models.data.inputs import as_matrix, check_integer
+from fastnets.models.data.scaling import Moments, Scaling
 from fastnets.models.estimator.base import Transformer
 from fastnets.models.estimator.outputs import OwnInputs
 from fastnets.models.estimator.state import all_or_nothing
@@ -110,7 +111,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, Transformer, Multilayer):
         return (*sizes, code, *sizes[::-1]), (*names, "identity", *names[::-1])
 
     def _reading(self, data: TrainingData, known: Any, call: Call) -> Reading:
-        return Reading(OwnInputs((self.n_features_in_,)), self._x_scaling, self._plain_scaling)
+        return Reading(OwnInputs((self.n_features_in_,)), self._x_scaling, self._y_scaling)
+
+    def _y_scaling(self, moments: Moments) -> Scaling:
+        return self._plain_scaling(moments.as_features())
 
     def _output_layer(self, outputs: Any) -> tuple[str, str]:
         return "squared_error", "identity"
