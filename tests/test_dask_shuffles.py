@@ -35,6 +35,82 @@ def test_targets_and_weights_stay_with_their_rows(how):
     assert_allclose(model.coef_, [3, -2])
 
 
+FROM_FILES = {
+    "drop_duplicates": lambda frame: frame.drop_duplicates(subset=["key"]),
+    "sort by tasks": lambda frame: frame.sort_values("key", shuffle_method="tasks"),
+    "broadcast": lambda frame: frame.merge(dd.from_pandas(KEYS, 2), on="key", broadcast=True),
+    "small left side": lambda frame: dd.from_pandas(KEYS, 1).merge(frame, on="key"),
+}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parquet")
+    dd.from_pandas(TABLE, npartitions=12).to_parquet(folder)
+    return dd.read_parquet(folder)
+
+
+@pytest.mark.parametrize("how", FROM_FILES)
+def test_files_that_dask_joins_by_the_columns_read(files, how):
+    frame, queries = FROM_FILES[how](files), np.eye(3)
+    X, y, whole = frame[["a", "b", "w"]], frame.clean, frame.compute()
+    assert_allclose(fit(fn.LinearRegressor(), X, y).coef_, [3, -2, 0], atol=1e-9)
+    expected = fn.kernel_matvec(queries, whole[["a", "b", "w"]], whole.clean)
+    assert_allclose(kernel_matvec(queries, X, y).compute(), expected)
+    model = fn.LinearRegressor().fit(whole[["a", "b", "w"]], whole.clean)
+    for call in (
+        lambda: fit(fn.LinearRegressor(), X.values, y.values),
+        lambda: fit(fn.LinearRegressor(), X, y.compute()),
+        lambda: fn.LinearRegressor().fit(X, y),
+        lambda: model.score(X, whole.clean),
+    ):
+        with pytest.raises(ValueError, match="shuffle"):
+            call()
+
+
+@pytest.mark.parametrize("change", [lambda f: f[f.a > 0], lambda f: f.merge(KEYS, on="key")])
+def test_files_in_their_own_order_pair_by_position(files, change):
+    frame, other = change(files), dd.from_pandas(change(TABLE), 5)
+    X, y = frame[["a", "b"]], frame.clean
+    for pair in (X, y), (X, other.clean), (X.values, y.values), (X, y.compute()):
+        assert_allclose(fit(fn.LinearRegressor(), *pair).coef_, [3, -2])
+    assert_allclose(fn.LinearRegressor().fit(X, y).coef_, [3, -2])
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda f: (f.map_partitions(lambda part: part[["a", "b"]]), f.clean),
+        lambda f: (f[["a", "b"]].repartition(npartitions=3), f.clean),
+        lambda f: (f[["a", "b"]].partitions[:2], f.clean.partitions[:2]),
+        lambda f: (f[["b"]].assign(a=f.a - f.a.mean())[["a", "b"]], 3 * f.a - 2 * f.b),
+        lambda f: ((g := f.map_partitions(lambda part: part.sample(frac=1)))[["a", "b"]], g.clean),
+    ],
+)
+def test_whatever_derives_from_one_frame_is_computed_together(files, pair):
+    for frame in shuffled("merge"), files:
+        assert_allclose(fit(fn.LinearRegressor(), *pair(frame)).coef_, [3, -2])
+
+
+def test_columns_that_are_not_selected_are_not_read():
+    def read(start, columns=None):
+        asked.append(columns)
+        return TABLE[start : start + 3000][columns or TABLE.columns]
+
+    asked, frame = [], dd.from_map(read, [0, 3000], meta=TABLE[:0])
+    assert_allclose(fit(fn.LinearRegressor(), frame[["a", "b"]], frame.clean).coef_, [3, -2])
+    assert {frozenset(columns) for columns in asked} == {frozenset(["a", "b", "clean"])}
+
+
+@pytest.mark.filterwarnings("ignore:.*feature names")
+def test_rows_without_targets_may_come_in_any_order():
+    X, model = shuffled("set_index")[["a", "b"]], fn.LinearRegressor()
+    model.fit(TABLE[["a", "b"]], TABLE.clean)
+    assert_allclose(np.sort(model.predict(X)), np.sort(TABLE.clean), atol=1e-9)
+    encoder = fn.ThermometerEncoder()
+    assert_allclose(encoder.fit_transform(X).sum(0), encoder.transform(TABLE[["a", "b"]]).sum(0))
+
+
 def test_on_a_cluster_and_from_files(tmp_path):
     dd.from_pandas(TABLE, npartitions=8).to_parquet(tmp_path)
     with Client(processes=False, n_workers=2, dashboard_address=None):
@@ -79,6 +155,7 @@ def test_rows_that_cannot_be_paired_are_refused():
         lambda f: fn.LinearRegressor().fit(f[["a", "b"]].compute(), f.y),
         lambda f: fn.LinearRegressor().fit(TABLE[["a"]], TABLE.y).score(f[["a"]], f.y),
         lambda f: fn.RBFInterpolator(f[["a", "b"]].values, f.y.values, neighbors=9),
+        lambda f: fn.LinearRegressor(solver="sgd").partial_fit(f[["a"]], TABLE.y),
         lambda f: fn.lowess(f.a, f.y),
         lambda f: fit(
             fn.LinearRegressor(solver="sgd"), f[["a"]], f.y, X_val=f[["a"]].compute(), y_val=f.y

@@ -3,9 +3,11 @@
 import datetime
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -13,6 +15,7 @@ from stored_models import QUERIES, RECIPES, X, Y
 
 import fastnets as fn
 import fastnets.dask
+from fastnets.models.data.scaling import Moments, spans_more_than_rounding
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -54,6 +57,95 @@ def test_a_sum_of_shares_is_constant(name, dtype, rng):
     rows = np.c_[x, total].astype(dtype)
     model = clone(REGRESSORS[name]).fit(rows, 3 * x + rng.normal(0, 0.01, 300))
     assert model.score(rows + dtype([0, 1e-3]), 3 * x) > 0.995
+
+
+@pytest.mark.parametrize("n_shares", [3, 6, 50])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("unit", [1, 100])
+def test_sums_of_shares_are_constant_however_they_were_added(n_shares, dtype, unit, rng):
+    shares = rng.dirichlet(np.ones(n_shares), 20_000).astype(dtype)
+    sums = shares.sum(1) * unit, shares.cumsum(1)[:, -1] * unit, (shares * unit).cumsum(1)[:, -1]
+    table = np.column_stack(sums).astype(float)
+    parts = [Moments.of(part, "X", None, 1) for part in np.split(table, [1, 3, 500])]
+    assert not Moments.merge(parts).varies.any()
+    assert not spans_more_than_rounding(table, table.min(0), table.max(0)).any()
+
+
+@every_regressor
+@pytest.mark.parametrize(
+    ("origin", "step", "n_values"), [(5.3e6, 0.5, 16), (5.3e6, 0.5, 2), (47.5, 2.0**-18, 19)]
+)
+def test_a_signal_in_the_last_digits_of_float32_is_kept(name, origin, step, n_values, rng):
+    steps = rng.integers(n_values, size=(300, 1)) * 1.0
+    column = origin + step * steps
+    for rows, y in (column, steps[:, 0]), (steps, column[:, 0]):
+        assert clone(REGRESSORS[name]).fit(rows, y).score(rows, y) > 0.95
+
+
+@pytest.mark.parametrize("name", ["linear", "mlp"])
+def test_a_target_is_never_taken_for_rounding(name, rng):
+    steps = rng.integers(-1, 2, (300, 1)) * 1.0
+    y = 1 + 2.0**-23 * steps[:, 0]
+    assert clone(REGRESSORS[name]).fit(steps, y).score(steps, y) > 0.95
+
+
+def test_a_rare_departure_from_a_round_number_is_no_rounding():
+    column = np.ones((10_000, 1), np.float32)
+    column[0] = 1.00001
+    assert Moments.of(column, "X", None, 1).varies.all()
+
+
+DAYS = pd.Series(pd.date_range("2020", periods=6))
+ODD_COLUMNS = {
+    "text categories": pd.Series(list("uvuvuv"), dtype="category"),
+    "date categories": DAYS.astype("category"),
+    "periods": DAYS.dt.to_period("D"),
+    "intervals": pd.cut(pd.Series(range(6)), 2),
+    "arrow times": pd.Series([datetime.time(1)] * 6, dtype=pd.ArrowDtype(pa.time64("us"))),
+    "arrow text": pd.Series(list("uvuvuv"), dtype=pd.ArrowDtype(pa.string())),
+    "complex": pd.Series(np.arange(6) + 1j),
+    "numpy dates as objects": pd.Series(list(DAYS.to_numpy()), dtype=object),
+}
+
+
+@pytest.mark.parametrize("kind", ODD_COLUMNS)
+def test_odd_columns_are_named_with_and_without_dask(kind):
+    frame, y = pd.DataFrame({"a": np.arange(6.0), "odd": ODD_COLUMNS[kind]}), np.arange(6.0)
+    for call in (
+        lambda: fn.LinearRegressor().fit(frame, y),
+        lambda: fn.kernel_matrix(frame),
+        lambda: fn.LinearRegressor().fit(dd.from_pandas(frame, 2), y),
+        lambda: fastnets.dask.fit(fn.LinearRegressor(), dd.from_pandas(frame, 2), y),
+    ):
+        with pytest.raises(ValueError, match="Column 'odd' of X"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pl.DataFrame({"a": [0.5, 1.5], "odd": [{"u": 1, "v": 2}] * 2}),
+        pa.table({"a": [0.5, 1.5], "odd": [datetime.date(2020, 1, 1)] * 2}),
+        pa.table({"a": [0.5, 1.5], "odd": [1.0, None]}),
+    ],
+)
+def test_structs_and_arrow_columns_are_named(frame):
+    for fit in fn.LinearRegressor.fit, fastnets.dask.fit:
+        with pytest.raises(ValueError, match=r"olumn 'odd'"):
+            fit(fn.LinearRegressor(), frame, [0.0, 1.0])
+
+
+def test_what_numpy_would_misread_is_refused():
+    numbers, dates = np.arange(6.0), np.array(list(DAYS.to_numpy()), object)
+    for rows, y, message in (
+        (dates[:, None], numbers, "X holds dates"),
+        ([[1.0, date] for date in dates], numbers, "X holds dates"),
+        (numbers[:, None], dates, "y holds dates"),
+        (list(np.ma.masked_equal(numbers[:, None], 3)), numbers, "X has masked"),
+        (numbers[:, None], pd.Series([True, None] * 3, dtype="boolean"), "y contains NaN in row 1"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fn.LinearRegressor().fit(rows, y)
 
 
 def test_a_thermometer_does_not_code_rounding(rng):

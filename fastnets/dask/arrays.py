@@ -10,9 +10,16 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.blockwise import Blockwise
 from dask.delayed import Delayed
 
-from fastnets.models.data.frames import BadCell, is_frame, refuse_times
+from fastnets.models.data.frames import (
+    BadCell,
+    column_labels,
+    refuse_bad_dtypes,
+    refuse_first_bad_column,
+    refuse_time_objects,
+)
 from fastnets.models.data.inputs import as_numeric, refuse_hidden_values
 from fastnets.runtime.resources import blas_threads
 
@@ -22,10 +29,10 @@ _BLOCK_BYTES, _MERGED_AT_ONCE = 2**25, 8
 def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
     """Counting the rows of a frame's partitions takes a pass over it."""
     if hasattr(values, "to_dask_array"):
-        values = values.map_partitions(partition_reader(values, name))
+        values = _array_of(values, name)
     elif not isinstance(values, da.Array):
         refuse_hidden_values(values, name)
-        if is_frame(values) and not _may_hold_labels(values, name):
+        if column_labels(values) and not _may_hold_labels(values, name):
             values = as_numeric(values, name)
         # A lazy result must not see later edits, but a file may not fit in memory.
         values = _in_blocks(np.array(values, ndmin=1, copy=not isinstance(values, np.memmap)))
@@ -38,20 +45,30 @@ def as_rows(values: Any, name: str, needs_sizes: bool = True) -> da.Array:
     return values.rechunk({1: -1}) if values.ndim == 2 else values
 
 
-def partition_reader(frame: Any, name: str) -> Callable[[Any], np.ndarray]:
+def _array_of(frame: Any, name: str) -> da.Array:
     """Dask's own conversion would make objects of nullable integers."""
     if frame.ndim == 1:
-        return np.asarray
+        return frame.map_partitions(np.asarray)
     dtypes = list(frame.dtypes)
     if _may_hold_labels(frame, name) and dtypes[0].kind != "f":
-        return lambda partition: np.asarray(partition.iloc[:, 0])[:, None]
-    refuse_times(frame, name)
+        return frame.map_partitions(lambda partition: np.asarray(partition.iloc[:, 0])[:, None])
+    refuse_bad_dtypes(frame, name)
     for column, dtype in zip(frame.columns, dtypes, strict=True):
         if dtype.name in ("str", "string"):
             raise ValueError(f"Column {column!r} of {name} holds text. Encode it, or drop it.")
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-    common = np.result_type(*dtypes) if dtypes and is_plain else float
-    return lambda partition: partition.astype(common).to_numpy()
+    like = np.empty((0, len(dtypes)), np.result_type(*dtypes) if dtypes and is_plain else float)
+    read = partial(_numbers_of, name, like.dtype)
+    return frame.map_partitions(read, meta=like, enforce_metadata=False)
+
+
+def _numbers_of(name: str, dtype: np.dtype, partition: Any) -> np.ndarray:
+    refuse_time_objects(partition, name)
+    try:
+        return partition.astype(dtype).to_numpy()
+    except (TypeError, ValueError, NotImplementedError):
+        refuse_first_bad_column(partition, name)
+        raise
 
 
 def _may_hold_labels(frame: Any, name: str) -> bool:
@@ -90,11 +107,13 @@ def named_like(X: Any, rows: Any) -> Any:
         return rows
     import pandas as pd
 
-    return pd.DataFrame(rows, columns=list(X.columns))
+    return pd.DataFrame(rows, columns=list(column_labels(X)))
 
 
 def blocks_of(array: da.Array) -> list[Delayed]:
-    return array.to_delayed().ravel().tolist()
+    """A frame's tasks are left as they are: fused, X and y would each run their own copy."""
+    has_array_steps = any(isinstance(layer, Blockwise) for layer in array.dask.layers.values())
+    return array.to_delayed(optimize_graph=has_array_steps).ravel().tolist()
 
 
 def task(function: Callable[..., Any], *constants: Any) -> Callable[..., Delayed]:

@@ -24,8 +24,9 @@ from fastnets.dask.blocks import Block, Blocks
 from fastnets.dask.examples import ClusterExamples
 from fastnets.dask.shuffles import in_step
 from fastnets.models.data.arrays import for_random_access
-from fastnets.models.data.frames import unordered_shuffles
+from fastnets.models.data.frames import column_labels
 from fastnets.models.data.inputs import as_matrix, as_numeric, as_sample_weight, check_integer
+from fastnets.models.data.pairing import unsteady_steps
 from fastnets.models.data.scaling import Moments
 from fastnets.models.estimator.base import as_labels, as_targets
 from fastnets.models.estimator.outputs import Classes, Outputs, Values
@@ -94,7 +95,7 @@ class ClusterData(TrainingData):
             weights = da.full(len(points), weights, chunks=points.chunks[:1])
         self._y = None if y is None else cut_like(points, y, "y")
         self._weights = None if weights is None else cut_like(points, weights, "sample_weight")
-        self._rows_per_round, self._columns = rows_per_round, tuple(getattr(X, "columns", ()))
+        self._rows_per_round, self._columns = rows_per_round, column_labels(X)
         self._firsts = np.cumsum([0, *points.chunks[0][:-1]]).tolist()
         self.outline = named_like(X, np.zeros((1, points.shape[1]), points.dtype))
 
@@ -125,7 +126,7 @@ class ClusterData(TrainingData):
             no_targets[0],
             self._weights,
             source=Blocks(parts, list(self._X.chunks[0])),
-            is_unordered=bool(unordered_shuffles(self._X)),
+            is_unordered=bool(unsteady_steps(self._X)),
             rows_per_round=self._rows_per_round,
         )
         return Survey(self._X, no_targets[0], x_merged, y_merged, examples)

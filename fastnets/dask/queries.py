@@ -20,6 +20,7 @@ from fastnets.dask.arrays import (
 from fastnets.dask.shuffles import in_step
 from fastnets.kernels.neighbors.candidates import Neighbors
 from fastnets.models.data.arrays import compute_dtype
+from fastnets.models.data.frames import column_labels
 from fastnets.models.data.inputs import check_integer, refuse_non_finite
 from fastnets.models.estimator.state import Model
 from fastnets.models.neighbors.nearest import NearestNeighbors
@@ -57,7 +58,7 @@ def predict(model: Any, X: Any, *, method: str | None = None) -> da.Array:
     vars(alone).update(vars(model), n_jobs=1, verbose=False)
     vars(alone).pop("feature_names_in_", None)
     return points.map_blocks(
-        partial(_apply_to_block, method, example[:0], tuple(getattr(X, "columns", ()))),
+        partial(_apply_to_block, method, example[:0], column_labels(X)),
         dask.delayed(alone, traverse=False),
         chunks=(points.chunks[0], *example.shape[1:]),
         drop_axis=[1] * (example.ndim == 1),
@@ -115,7 +116,7 @@ def kneighbors(X: Any, Q: Any, n_neighbors: int = 5, **search: Any) -> tuple[da.
         raise ValueError(f"n_neighbors = {k} is too many: X has {len(points)} rows.")
     NearestNeighbors(**search, n_jobs=1)  # An unknown keyword fails now, and not in a worker.
     dtype, firsts = compute_dtype(points.dtype, queries.dtype), np.cumsum([0, *points.chunks[0]])
-    columns = tuple(getattr(X, "columns", ()))
+    columns = column_labels(X)
     indexes = [
         (int(first), task(_index, search, int(first), columns)(block))
         for first, block in zip(firsts, blocks_of(points), strict=False)
@@ -182,7 +183,8 @@ def _stacked(blocks: list[Any], like: da.Array, row_shape: tuple[int, ...], dtyp
 
 
 def _refuse_other_columns(X: Any, other: Any, name: str) -> None:
-    if hasattr(X, "columns") and list(getattr(other, "columns", X.columns)) != list(X.columns):
+    columns, others = column_labels(X), column_labels(other)
+    if columns and others and columns != others:
         raise ValueError(f"X and {name} must have the same columns, in the same order.")
 
 

@@ -15,10 +15,11 @@ from fastnets.models.data.arrays import contiguous, is_large_table, row_slices
 from fastnets.models.data.frames import (
     BadCell,
     is_frame,
+    refuse_bad_dtypes,
     refuse_first_bad_column,
-    refuse_times,
-    unordered_shuffles,
+    refuse_time_objects,
 )
+from fastnets.models.data.pairing import refuse_unsteady
 from fastnets.runtime import Array
 
 _FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.
@@ -29,13 +30,10 @@ def refuse_hidden_values(values: Any, name: str) -> None:
     sparse = sys.modules.get("scipy.sparse")  # Not loaded means not sparse, and it loads slowly.
     if sparse and sparse.issparse(values):
         raise TypeError(f"{name} is sparse, but dense data is required. Use {name}.toarray().")
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked entries. Fill or drop them first.")
-    if unordered_shuffles(values):
-        raise ValueError(
-            f"{name} comes from a Dask shuffle (set_index, sort_values, a merge), whose order "
-            "changes each time. Call frame.compute() before taking columns, or use fastnets.dask."
-        )
+    has_rows = isinstance(values, list | tuple) and values and isinstance(values[0], np.ndarray)
+    for part in values if has_rows else [values]:
+        if isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part):
+            raise ValueError(f"{name} has masked entries. Fill or drop them first.")
 
 
 def as_numeric(values: ArrayLike, name: str) -> Array:
@@ -43,21 +41,39 @@ def as_numeric(values: ArrayLike, name: str) -> Array:
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
     refuse_hidden_values(values, name)
+    refuse_unsteady(values, name)
     if is_frame(values):
-        refuse_times(values, name)
+        refuse_bad_dtypes(values, name)
     try:
-        array = np.asarray(values)
-        if array.dtype == object:
-            array = array.astype(np.float64)
+        return _real_array(values, name)
+    except ValueError:
+        refuse_time_objects(values, name)
+        refuse_first_bad_column(values, name)
+        raise
+
+
+def _real_array(values: ArrayLike, name: str) -> Array:
+    try:
+        given = np.asarray(values)
+        array = _floats_of_objects(given) if given.dtype == object else given
     except (TypeError, ValueError) as error:
-        if is_frame(values):
-            refuse_first_bad_column(values, name)
         raise ValueError(f"{name} must be a regular array of numbers: {error}") from error
+    refuse_time_objects(given, name)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, but its dtype is {array.dtype}.")
     return array
+
+
+def _floats_of_objects(objects: Array) -> Array:
+    """pandas' NA becomes NaN, as None does."""
+    try:
+        return objects.astype(np.float64)
+    except TypeError:
+        if "pandas" not in sys.modules:
+            raise
+        return np.where(sys.modules["pandas"].isna(objects), np.nan, objects).astype(np.float64)
 
 
 def as_matrix(values: ArrayLike, name: str) -> Array:

@@ -13,8 +13,10 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from fastnets.models.data.frames import (
     column_names,
     is_frame,
+    naming_columns,
+    refuse_bad_dtypes,
     refuse_first_bad_column,
-    refuse_times,
+    refuse_time_objects,
 )
 from fastnets.models.data.inputs import (
     as_matrix,
@@ -22,6 +24,7 @@ from fastnets.models.data.inputs import (
     refuse_hidden_values,
     refuse_non_finite,
 )
+from fastnets.models.data.pairing import refuse_unsteady
 from fastnets.models.estimator.state import Model
 from fastnets.runtime import Array
 
@@ -72,11 +75,11 @@ class Estimator(Model, BaseEstimator):
         refuse_hidden_values(X, name)
         values, names = _floats_of_frame(X, name), vars(self).get("feature_names_in_")
         if values is None:
+            refuse_time_objects(X, name)
             try:
                 return as_matrix(validate_data(self, X, reset=reset, ensure_all_finite=False), name)
             except (TypeError, ValueError):
-                if is_frame(X):
-                    refuse_first_bad_column(X, name)
+                refuse_first_bad_column(X, name)
                 raise
         if names is None or len(names) != values.shape[1] or names.tolist() != column_names(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -102,7 +105,7 @@ def _floats_of_frame(X: Any, name: str) -> Array | None:
     values = (X.head(1) if len(X) > _FEW_ROWS else X).to_numpy()
     # pandas is slow to list its dtypes, and unlike Polars it never makes floats of dates.
     if values.dtype.kind != "f" or not hasattr(X, "iloc"):
-        refuse_times(X, name)
+        refuse_bad_dtypes(X, name)
     if values.dtype.kind == "f" and len(X) > _FEW_ROWS:
         values = X.to_numpy()
     return values if _is_plain(values) and values.dtype.kind == "f" else None
@@ -111,9 +114,10 @@ def _floats_of_frame(X: Any, name: str) -> Array | None:
 class Regressor(RegressorMixin, Estimator):
     """A regressor of one or many targets."""
 
+    @naming_columns
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², the share of the variance of y that the predictions explain."""
-        refuse_hidden_values(sample_weight, "sample_weight")
+        _refuse_misread(sample_weight, "sample_weight")
         return super().score(X, as_numeric(y, "y"), sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
@@ -125,10 +129,11 @@ class Regressor(RegressorMixin, Estimator):
 class Classifier(ClassifierMixin, Estimator):
     """A classifier, whose y may also be rows of 0 and 1."""
 
+    @naming_columns
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of the rows that are classified rightly."""
-        refuse_hidden_values(y, "y")
-        refuse_hidden_values(sample_weight, "sample_weight")
+        _refuse_misread(y, "y")
+        _refuse_misread(sample_weight, "sample_weight")
         return super().score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
@@ -146,10 +151,16 @@ class Transformer(TransformerMixin, Estimator):
         return tags
 
 
+def _refuse_misread(values: Any, name: str) -> None:
+    """For what goes with the rows of X."""
+    refuse_hidden_values(values, name)
+    refuse_unsteady(values, name)
+
+
 def require_targets(y: Any, n_rows: int, name: str = "y") -> Array:
     if y is None:
         raise ValueError(f"This model requires {name} to be passed, but the target {name} is None.")
-    refuse_hidden_values(y, name)
+    _refuse_misread(y, name)
     y = np.asarray(y)
     if y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(f"{name} must be a non-empty 1-D or 2-D array, but has shape {y.shape}.")
