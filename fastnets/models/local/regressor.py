@@ -14,13 +14,16 @@ from fastnets.models.data.inputs import (
     check_real,
     is_auto,
 )
+from fastnets.models.data.norm import split_norm
 from fastnets.models.data.scaling import scales_features
 from fastnets.models.estimator.base import Regressor, as_targets
 from fastnets.models.estimator.state import all_or_nothing, learned
-from fastnets.models.local.fitted import Effort, LocalFit
+from fastnets.models.local.fitted import LocalFit
 from fastnets.models.local.fitting import LocalRequest, fit_local
+from fastnets.models.local.observations import Effort
 from fastnets.models.local.smoother import LocalSettings
 from fastnets.models.local.statistics import LocalStatistics
+from fastnets.models.tuning.bars import check_interval
 from fastnets.runtime import Array, thread_count
 
 _MOST_TERMS = 1000
@@ -41,19 +44,23 @@ class LocallyWeightedRegressor(Regressor):
     bandwidth : float, optional
         The kernel's width. The default is the distance to the last neighbour. Given alone, it
         weights all the rows.
+    norm : "auto", "diagonal", "full", None or array-like of shape (k, n_features), default="auto"
+        The matrix C of the distance ‖C(x − q)‖. "auto" learns it, unless a neighbourhood is given.
+        The next two force a form, and None is Euclidean.
     kernel : {"tricube", "epanechnikov", "uniform", "gaussian", "inverse_distance"}
         The weight, as a function of distance over bandwidth.
     degree : {0, 1, 2}, default=1
         The degree of the polynomial.
     alpha : float or "auto", default="auto"
-        The ridge on all but the constant term. "auto" chooses it by leave-one-out.
+        The ridge on all but the constant term. "auto" chooses it by leave-one-out, and lets the
+        fit fall back to the neighbours' mean where a query lies outside them.
     robust_iter : int, default=0
         How many times to refit with less weight on large residuals. R's "symmetric" is 3.
     solver : {"exact", "gradient"}, default="exact"
         "gradient" reaches the same fit by the batch gradient rule.
     standardize : bool or "auto", default="auto"
         Whether to divide the features by their trimmed standard deviations. "auto" does, unless
-        ``bandwidth`` is given.
+        ``bandwidth`` or a matrix ``norm`` is given.
     n_jobs : int, optional
         The number of threads. The default is every core.
     verbose : bool, default=False
@@ -65,6 +72,8 @@ class LocallyWeightedRegressor(Regressor):
         The number of neighbours in use. None means all rows, under ``bandwidth``.
     alpha_ : float
         The ridge in use.
+    norm_ : ndarray of shape (k, n_features)
+        The C in use, in the units of X.
     scale_ : ndarray of shape (n_features,)
         What each feature is divided by.
     robust_weights_ : ndarray, shaped like y
@@ -75,6 +84,7 @@ class LocallyWeightedRegressor(Regressor):
 
     n_neighbors_ = learned("settings.n_neighbors")
     alpha_ = learned()
+    norm_ = learned("coordinates.norm")
     scale_ = learned("x_scaling.scale")
     robust_weights_ = learned()
 
@@ -84,6 +94,7 @@ class LocallyWeightedRegressor(Regressor):
         *,
         span: float | None = None,
         bandwidth: float | None = None,
+        norm: ArrayLike | str | None = "auto",
         kernel: str = "tricube",
         degree: int = 1,
         alpha: float | str = "auto",
@@ -96,6 +107,7 @@ class LocallyWeightedRegressor(Regressor):
         self.n_neighbors = n_neighbors
         self.span = span
         self.bandwidth = bandwidth
+        self.norm = norm
         self.kernel = kernel
         self.degree = degree
         self.alpha = alpha
@@ -145,7 +157,7 @@ class LocallyWeightedRegressor(Regressor):
     def predict_interval(
         self, X: ArrayLike, confidence: float = 0.95, kind: str = "prediction"
     ) -> tuple[Array, Array]:
-        """The lower and upper ends of an interval around each prediction, from Student's t.
+        """The lower and upper ends of an interval around each prediction.
 
         Parameters
         ----------
@@ -158,11 +170,8 @@ class LocallyWeightedRegressor(Regressor):
         -------
         lower, upper : ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        confidence = check_real(confidence, "confidence", "(0, 1)")
-        check_choice(kind, "kind", ("prediction", "confidence"))
-        return self._fitted.interval(
-            self._check_X(X), confidence, kind == "prediction", self._effort
-        )
+        wanted = check_interval(confidence, kind)
+        return self._fitted.interval(self._check_X(X), *wanted, self._effort)
 
     @naming_columns
     def gradient(self, X: ArrayLike) -> Array:
@@ -203,7 +212,8 @@ class LocallyWeightedRegressor(Regressor):
         settings = LocalSettings(
             self.kernel, int(self.degree), by_gradient, k, bandwidth, stretch, ridge
         )
-        if settings.n_terms(n_features) > _MOST_TERMS:
+        form, matrix = split_norm(self.norm, n_features)
+        if settings.n_terms(n_features if matrix is None else len(matrix)) > _MOST_TERMS:
             raise ValueError(
                 f"A polynomial of degree {self.degree} in {n_features} features has more than "
                 f"{_MOST_TERMS} terms. Use a lower degree or fewer features."
@@ -211,6 +221,8 @@ class LocallyWeightedRegressor(Regressor):
         return LocalRequest(
             settings,
             is_auto(self.alpha) and settings.degree > 0,
-            scales_features(self.standardize, bandwidth is not None),
+            scales_features(self.standardize, bandwidth is not None or matrix is not None),
             check_integer(self.robust_iter, "robust_iter", 0),
+            None if form == "auto" and not settings.is_open else form,
+            matrix,
         )

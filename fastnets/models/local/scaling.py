@@ -4,15 +4,19 @@ import math
 
 import numpy as np
 
+from fastnets.kernels.norm import map_rows
+from fastnets.models.data.norm import Coordinates
 from fastnets.models.data.scaling import Scaling, spans_more_than_rounding
 from fastnets.runtime import Array
 
 _LARGEST = 1e50  # Fourth powers of lengths, and of their reciprocals, stay within float64.
 
 
-def standard_points(X: Array, scaling: Scaling) -> Array:
+def standard_points(X: Array, coordinates: Coordinates, n_jobs: int | None) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
-        standard = scaling.apply(X, np.float64)
+        standard = coordinates.scaling.apply(X, np.float64)
+    if coordinates.matrix is not None:
+        standard = map_rows(standard, coordinates.matrix, n_jobs)
     if not np.abs(standard).max() <= _LARGEST:
         raise ValueError(f"X has values beyond ±{_LARGEST} after scaling, which is too far out.")
     return standard

@@ -20,6 +20,7 @@ from fastnets.runtime import Array
 _NEIGHBORS_PER_BLOCK = 2**19
 _GAUSSIAN_REACH = 13.0  # In bandwidths. A weight from farther away is lost in rounding.
 _QUERIES_PER_PROBE = 128
+_WELL_INSIDE = 0.1  # Up to here a fit is trusted fully.
 
 Block = tuple[Array, Candidates | Scan]
 """The numbers of some queries, and where their neighbours come from."""
@@ -41,6 +42,8 @@ class LocalSettings(Record, stored_as="local_settings"):
     ridge: float
     gaussian_gap: float = 6.0  # In bandwidths.
     shuns_scan: bool = False  # After a search, compiling a scan costs more than it would save.
+    caution: float = 0.0  # How soon a fit falls back to its neighbours' mean: see ``trust``.
+    is_tuned: bool = False  # Held-out errors chose the neighbourhood, and size the intervals.
 
     def check(self) -> None:
         check_choice(self.degree, "degree", (0, 1, 2))
@@ -48,6 +51,11 @@ class LocalSettings(Record, stored_as="local_settings"):
             check_integer(self.n_neighbors, "n_neighbors")
         if self.n_neighbors is None or self.bandwidth is not None:
             check_real(self.bandwidth, "bandwidth", "(0, inf]")
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the neighbourhood is still to be chosen."""
+        return self.n_neighbors is None and self.bandwidth is None
 
     @property
     def peak(self) -> float:
@@ -70,6 +78,26 @@ class LocalSettings(Record, stored_as="local_settings"):
 
     def n_terms(self, n_features: int) -> int:
         return math.comb(n_features + self.degree, self.degree)
+
+
+def remoteness(fits: Fits) -> Array:
+    """Each query's squared distance from its neighbours' mean, in their spread that way."""
+    return np.clip(fits.leverages * fits.totals[:, None] - 1, 0, 1e100)
+
+
+def trust(remoteness: Array, caution: Array | float) -> Array:
+    """The share of a polynomial's departure from the neighbours' mean that a fit keeps."""
+    return 1 / (1 + np.maximum(caution * remoteness - _WELL_INSIDE, 0) ** 2)
+
+
+def temper(fits: Fits, caution: float) -> None:
+    """Moves the fits, which have one ridge, towards their neighbours' means."""
+    kept, means = trust(distances := remoteness(fits), caution), fits.means[:, None]
+    fits.values[...] = means + kept[..., None] * (fits.values - means)
+    if fits.slopes.size:
+        fits.slopes[...] *= kept[..., None]
+    if fits.variances.size:  # What is dropped of the polynomial is no less uncertain than that.
+        fits.variances[...] *= (1 + kept * distances) / (1 + distances)
 
 
 class Geometry:
@@ -158,11 +186,13 @@ class Smoother:
 
         A query whose neighbourhood has no weight continues the fit at the nearest weighted site.
         """
-        fits = self._allocate(len(queries), 1, extras)
+        fits = self._allocate(len(queries), 1, [*extras, *["leverages"] * bool(settings.caution)])
         problem = self.table, self._rule(settings, [settings.ridge], False), settings.by_gradient
         for block in self.geometry.blocks(queries, settings, n_jobs):
             fit_locally(*problem, queries, queries, *block, fits, n_jobs)
             report(len(block[0]))
+        if settings.caution:
+            temper(fits, settings.caution)
         lost = np.isnan(fits.values[:, 0, 0]).nonzero()[0]
         if len(lost):
             centers = queries.copy()
@@ -177,10 +207,11 @@ class Smoother:
         candidates: Candidates | None,
         settings: LocalSettings,
         ridges: Array,
+        extra: str,
         n_jobs: int | None,
     ) -> Fits:
         """Fits, for each ridge, that leave out the site at the centre."""
-        fits = self._allocate(len(centers), len(ridges), ["leverages"])
+        fits = self._allocate(len(centers), len(ridges), [extra])
         rule = self._rule(settings, ridges, True)
         if candidates is None:
             blocks = self.geometry.blocks(centers, settings, n_jobs)

@@ -4,7 +4,7 @@ The fitted values are Ly, with L the smoother matrix under the prior weights alo
 then have the covariance M = (I − L)(I − L)ᵀ, in units of the noise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,7 +54,9 @@ def summarize(
     is_exact = n_rows <= MOST_EXACT_ROWS
     targets = SiteTargets.of(sites, y, weights, np.ones(n_rows))
     extras = ["variances", "rows"] if is_exact else ["variances"]
-    fits = Smoother(geometry, targets).fit(sites.points, settings, n_jobs, extras, report)
+    fits = Smoother(geometry, targets).fit(
+        sites.points, replace(settings, caution=0.0), n_jobs, extras, report
+    )
     trace = settings.peak * float((targets.weights * fits.leverages[:, 0]).sum())
     squares = float(fits.variances[of_row].sum())
     one_delta = two_delta = n_rows - 2 * trace + squares

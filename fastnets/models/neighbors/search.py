@@ -175,6 +175,11 @@ class SearchIndex:
             return None
         return counts, distances, ids
 
+    def tree_order(self, n_jobs: int | None) -> Array:
+        """The points, leaf after leaf, so that any run of them lies close together."""
+        ids = self._built_tree(n_jobs).ids
+        return ids[ids < len(self)]
+
     def locality_order(self, queries: Array, n_jobs: int | None = 1) -> Array:
         """A permutation that puts nearby queries together, if that makes searches quicker."""
         if not self._favors_tree:

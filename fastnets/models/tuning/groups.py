@@ -9,12 +9,13 @@ from fastnets.models.data.copies import Copies
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.runtime import Array
 
-_MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES = 32, 16
+MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES = 32, 16
 _CLIFF = 5.0  # How many times farther than a row's near copies all other rows are.
 _FARTHEST_COPY = 0.15  # In standard deviations, as a root mean square over the columns.
 _HEAVY_QUANTILE, _MOST_SAY = 0.9, 5.0
 _ROWS_PER_STRAY, _FEWEST_ROWS_FOR_STRAYS = 200, 12
 _MOST_FEATURES_WITH_GAPS, _LANDMARKS, _PARTNERS, _LEAST_GAP = 3, 200, 6, 3.0
+_PATCH, _THIN = 10, 0.25  # So many rows of a line are at most this broad for their length.
 
 
 def bounded_weights(weights: Array) -> Array:
@@ -49,18 +50,23 @@ def near_copies(points: Array, targets: Array, n_jobs: int | None) -> Copies:
     count the targets, so that true replicates, whose noise differs, stay apart.
     """
     exact = Copies.among(points, targets)
-    n_neighbors = min(_MOST_NEAR_COPIES, len(exact.firsts) // 4) + 1
+    n_neighbors = min(MOST_NEAR_COPIES, len(exact.firsts) // 4) + 1
     if n_neighbors < 3:
         return exact
     joint = np.hstack([_sketch(table[exact.firsts], n_jobs) for table in (points, targets)])
     distances, neighbors = SearchIndex(joint, n_jobs=n_jobs).query(joint, n_neighbors, n_jobs)
-    near, beyond = distances[:, 1:-1], distances[:, 2:]
-    is_cliff = (near < _FARTHEST_COPY) & (_CLIFF * near < beyond)
-    radii = np.max(near, axis=1, where=is_cliff, initial=0.0)
+    radii = copy_radii(distances)
     rows, ranks = np.nonzero(distances <= radii[:, None])
     links = coo_array((np.ones(len(rows)), (rows, neighbors[rows, ranks])), (len(joint),) * 2)
     labels = connected_components(links, directed=False)[1][exact.groups]
     return Copies.among(labels[:, None])
+
+
+def copy_radii(distances: Array) -> Array:
+    """How far each row's near copies lie, from its sorted distances, the first to itself."""
+    near, beyond = distances[:, 1:-1], distances[:, 2:]
+    is_cliff = (near < _FARTHEST_COPY) & (_CLIFF * near < beyond)
+    return np.max(near, axis=1, where=is_cliff, initial=0.0)
 
 
 def _sketch(table: Array, n_jobs: int | None) -> Array:
@@ -83,15 +89,20 @@ def query_gap(points: Array, n_jobs: int | None) -> float:
     a series, or of more features, where new rows keep to the same curves as the old.
     """
     points = np.ascontiguousarray(points, np.float64)
-    n_varying = np.count_nonzero(np.ptp(points, axis=0))
+    n_varying = int(np.count_nonzero(np.ptp(points, axis=0)))
     if len(points) < _LANDMARKS or not 1 < n_varying <= _MOST_FEATURES_WITH_GAPS:
         return 0.0
     rng, index = np.random.default_rng(0), SearchIndex(points, n_jobs=n_jobs)
     landmarks = points[rng.choice(len(points), _LANDMARKS, replace=False)]
+    distances, neighbors = index.query(landmarks, _PATCH, n_jobs)
+    patches = points[neighbors] - points[neighbors].mean(axis=1, keepdims=True)
+    extents = np.linalg.svd(patches, compute_uv=False)[:, [0, n_varying - 1]]
+    if np.median(extents[:, 1] / extents[:, 0].clip(1e-300)) > _THIN:
+        return 0.0  # Clusters, such as towns, have gaps too, but new rows fall among the old.
     # Partners of every rank, since the nearest landmarks lie along the same line.
     ranked = SearchIndex(landmarks, n_jobs=n_jobs).query(landmarks, _LANDMARKS // 5, n_jobs)[1]
     partners = landmarks[ranked[:, rng.integers(1, ranked.shape[1], _PARTNERS)]]
     probes = partners + rng.random((_LANDMARKS, _PARTNERS, 1)) * (landmarks[:, None] - partners)
     gap = np.median(index.query(probes.reshape(-1, points.shape[1]), 1, n_jobs)[0])
-    spacing = np.median(index.query(landmarks, 2, n_jobs)[0][:, 1])
+    spacing = np.median(distances[:, 1])
     return float(gap) if gap > _LEAST_GAP * spacing else 0.0

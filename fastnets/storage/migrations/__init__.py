@@ -10,6 +10,7 @@ _FROM_VERSION: dict[int, Callable[[Node], Node]] = {1: format_1.to_format_2}
 VERSION = max(_FROM_VERSION) + 1
 
 LATER_PARAMETERS: dict[str, dict[str, Any]] = {
+    "LocallyWeightedRegressor": {"norm": None},
     "MLPRegressor": {"quantile": 0.5},
     "RBFFeatures": {"norm": None},
     "RBFNetworkClassifier": {"norm": None},
