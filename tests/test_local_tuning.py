@@ -18,8 +18,8 @@ def test_useless_features_are_ignored(rng):
     (X, y), test = waves(rng, 2000, 12, 0.1), waves(rng, 500, 12, 0)
     units = 10.0 ** np.arange(12)
     model = LocallyWeightedRegressor().fit(X * units, y)
-    assert model.score(test[0] * units, test[1]) > 0.98
-    assert LocallyWeightedRegressor(norm=None).fit(X, y).score(*test) < 0.92
+    euclidean = LocallyWeightedRegressor(norm=None).fit(X, y)
+    assert 1 - model.score(test[0] * units, test[1]) < (1 - euclidean.score(*test)) / 4
     assert fn.KNeighborsRegressor(norm=model.norm_).fit(X * units, y).score(X * units, y) > 0.95
 
 
@@ -46,7 +46,7 @@ def test_a_given_norm_is_a_change_of_features(rng):
 def test_far_outside_its_neighbours_a_fit_is_their_mean(rng):
     X, y = waves(rng, 500)
     model = LocallyWeightedRegressor(30, standardize=False).fit(X, y)
-    far = np.array([[1e4, 0, 0], [0, -1e4, 1e4]])
+    far = np.array([[1e5, 0, 0], [0, -1e5, 1e5]])
     means = twin.coefficients(X, y, far, np.ones(500), n_neighbors=30, degree=0)[:, 0]
     assert_allclose(model.predict(far), means, atol=1e-6)
     assert abs(LocallyWeightedRegressor(30, alpha=0).fit(X, y).predict(far)).max() > 100

@@ -194,3 +194,28 @@ def test_bad_requests_name_the_cause_and_open_no_figure(plane):
     with pytest.raises(NotFittedError):
         plot.training_curves(fastnets.MLPRegressor())
     assert not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fastnets.LocallyWeightedRegressor(),
+        fastnets.RegularizationNetwork(),
+        fastnets.RBFNetworkRegressor(random_state=0),
+        fastnets.TabularRegressor(n_members=2, random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_relevance_ranks_the_inputs_in_any_units(model, rng):
+    values = rng.normal(size=(400, 4)) * [1, 1e6, 1e-6, 0]
+    frame = pd.DataFrame(values, columns=["noise", r"$\cost$", "tiny", "still"])
+    y = np.sin(2e-6 * values[:, 1]) + 3e5 * values[:, 2]
+    ax = plot.relevance(model.fit(frame, y), most=3)
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.get_yticklabels()][:2] == [r"$\cost$", "tiny"]
+    assert ax.patches[0].get_width() > 0.5 > 0.05 > ax.patches[2].get_width()
+
+
+def test_relevance_needs_a_norm_or_importances():
+    with pytest.raises(ValueError, match="LinearRegressor has neither"):
+        plot.relevance(fastnets.LinearRegressor().fit([[0], [1]], [0, 1]))

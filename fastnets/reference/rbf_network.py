@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastnets.reference import radial
+from fastnets.reference.mlp import loss_terms
 from fastnets.reference.optimizer import Optimizer
 
 
@@ -17,6 +18,7 @@ class Network:
     shapes: np.ndarray
     biases: np.ndarray
     kernel: str = "gaussian"
+    loss: str = "squared_error"
 
     @classmethod
     def start(
@@ -56,10 +58,10 @@ class Network:
     def loss_and_gradients(
         self, X: np.ndarray, y: np.ndarray, row_weights: np.ndarray
     ) -> tuple[float, list[np.ndarray]]:
-        """Of the mean of weight · ½‖z − y‖², in the order of ``parameters``."""
+        """Of the mean of weight · loss, in the order of ``parameters``."""
         offsets, scaled, r, sigma = self._geometry(X)
         values, slopes = radial.value(self.kernel, r, sigma), radial.slope(self.kernel, r, sigma)
-        errors = values @ self.weights + self.biases - y
+        terms, errors = loss_terms(self.loss, values @ self.weights + self.biases, y)
         deltas = errors * row_weights[:, None] / len(X)
         signals = deltas @ self.weights.T
         pulls = (2 * signals * slopes)[:, :, None] * scaled
@@ -73,7 +75,7 @@ class Network:
             centers = -np.einsum("ja,jab->jb", pulls.sum(axis=0), self.shapes)
             shapes = np.triu(np.einsum("ija,ijb->jab", pulls, offsets))
         gradients = [values.T @ deltas, centers, shapes, deltas.sum(axis=0)]
-        return float((deltas * errors).sum() / 2), gradients
+        return float(row_weights @ terms.sum(axis=1) / len(X)), gradients
 
     def solve(
         self,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.radial import RadialFunction
+from fastnets.kernels.rbf.losses import squared_error
 from fastnets.kernels.rbf.shapes import Shape, Units, unit_row, weighted_sums
 from fastnets.runtime import Array, compiled, inlined, run_tasks, thread_count
 from fastnets.simd import (
@@ -138,18 +139,6 @@ def combine(
 
 
 @compiled
-def weigh_errors(outputs: Array, y: Array, weights: Array, share: float) -> float:
-    """Turns the outputs z into share · weights · (z − y), and returns the weighted loss."""
-    loss, (n_rows, n_outputs) = 0.0, y.shape
-    for i in range(n_rows):
-        for output in range(n_outputs):
-            error = outputs[i * n_outputs + output] - y[i, output]
-            outputs[i * n_outputs + output] = share * weights[i] * error
-            loss += 0.5 * weights[i] * error * error
-    return loss
-
-
-@compiled
 def _activate(
     formula: lanewise,
     shape: Shape,
@@ -268,7 +257,7 @@ def _correlate_rows(
         stop = min(row + BLOCK_ROWS, last)
         block = errors[row * n_outputs :]
         _predict_block(network, state, X[row:stop], scratch[thread], block)
-        weigh_errors(block, y[row:stop], weights[row:stop], 1.0)
+        squared_error(block, y[row:stop], weights[row:stop], 1.0)
         for panel in range(network.layout.n_panels):
             values, totals = scratch[thread, 1 + panel], sums[task, panel]
             for output in range(0, n_outputs, TILE_ROWS):

@@ -4,7 +4,8 @@ With δ = z − y and a unit's signal s = δ · w, the gradient of ½‖δ‖² 
 
     δ φ for the weights,    −2 s · slope · (x − t) for a round unit's centre,    s ∂φ/∂σ for its σ.
 
-Every φ depends on σ² alone, so the width is |σ| and stays positive.
+Under cross-entropy, δ is the probabilities less y. Every φ depends on σ² alone, so the width is
+|σ| and stays positive.
 """
 
 from typing import Any, NamedTuple
@@ -27,7 +28,6 @@ from fastnets.kernels.rbf.network import (
     combine,
     measure,
     units_of,
-    weigh_errors,
 )
 from fastnets.kernels.rbf.shapes import (
     Units,
@@ -74,6 +74,8 @@ class Trainable(NamedTuple):
     network: Network
     rates: Rates
     panels_per_group: int
+    loss: compiled
+    """One of ``losses.LOSSES``. The per-sample rule is for the squared error alone."""
 
 
 def panels_per_group(layout: Layout) -> int:
@@ -173,7 +175,7 @@ def _learn(context: Any, chunk: Chunk, slab: Slab) -> float:
         outputs = scratch[_group_tables(work, group)[1] :]
         for i in range(len(errors)):
             errors[i] += outputs[i]
-    loss = weigh_errors(errors, chunk.y[start:stop], chunk.weights[start:stop], slab.share)
+    loss = model.loss(errors, chunk.y[start:stop], chunk.weights[start:stop], slab.share)
     if slab.step.kind != MEASURE:
         spread(team, _backward, n_groups, (work, errors))
         _open(slab, state, layout.biases_at, layout.size)
@@ -244,7 +246,7 @@ def _backward(group: int, thread: int, work: _Pass, errors: Array) -> None:
 
 @inlined
 def _train_panel(panel: int, work: _Pass, errors: Array) -> None:
-    (radial, shape, layout), rates, _ = work.model
+    (radial, shape, layout), rates, _, _ = work.model
     state, slab, n_rows, n_outputs = work.state, work.slab, len(work.X), layout.n_outputs
     units, after = units_of(layout, state, panel), units_of(layout, state, panel + 1)
     _open(slab, state, units.weights_at, after.weights_at)
@@ -287,7 +289,7 @@ def train_samples(
     plan: Plan,
 ) -> float:
     """The per-sample rule for round units. A centre that has just moved meets the next row."""
-    (radial, shape, layout), rates, _ = model
+    (radial, shape, layout), rates, _, _ = model
     like, vector, X, k, loss = unit_row(state), zeros(state), chunk.X, layout.n_outputs, 0.0
     lanes, size = width(like), layout.n_panels * width(like)
     squared, values, slopes, errors = carve(scratch, _sample_layout(layout, lanes))

@@ -55,6 +55,11 @@ class Fit(Record):
         """A query that it can answer."""
         raise NotImplementedError
 
+    @property
+    def spreads(self) -> Array:
+        """Each feature's deviation. A fit with a norm gives it, for ``plot.relevance``."""
+        raise NotImplementedError
+
 
 def require(holds: Any, what: str) -> None:
     if not holds:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit, softmax
 from sklearn.utils.class_weight import compute_class_weight
 
 from fastnets.models.data.arrays import for_random_access, row_slices
@@ -159,6 +160,18 @@ class Classes(Record, stored_as="classes"):
         total = shares.sum(axis=1, keepdims=True)
         total[total == 0] = 1
         return (slopes - shares / total * slopes.sum(axis=1, keepdims=True)) / total
+
+    def posteriors(self, logits: Array) -> Array:
+        """From outputs that were fitted by cross-entropy. None is exactly 0."""
+        found = expit(logits) if self.form == "multilabel" else softmax(logits, axis=1)
+        return found.clip(np.finfo(found.dtype).tiny)
+
+    def posterior_slopes(self, posteriors: Array, slopes: Array) -> Array:
+        """Their derivatives, from the logits' own along a last axis."""
+        p = posteriors[:, :, None]
+        if self.form == "multilabel" or self.has_one_output:
+            return p * (1 - p) * slopes
+        return p * (slopes - (p * slopes).sum(axis=1, keepdims=True))
 
     def factors(self, class_weight: Any, totals: Array) -> Array:
         """Each class's weight, from its rows' total. An absent one is left out of "balanced"."""

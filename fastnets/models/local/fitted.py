@@ -53,6 +53,11 @@ class LocalFit(Fit, stored_as="local_fit"):
     def coordinates(self) -> Coordinates:
         return Coordinates(self.x_scaling, self.observations.matrix)
 
+    @property
+    def spreads(self) -> Array:
+        scaled = self.observations.without_norm(self.observations.sites.points, None)
+        return scaled.std(axis=0) * np.nan_to_num(self.x_scaling.scale, posinf=0)
+
     def predict(self, X: Array, effort: Effort) -> Array:
         return self._apply(
             lambda _, fits: self.y_scaling.undo(fits.values[:, 0]), X, [], (), effort

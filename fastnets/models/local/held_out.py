@@ -7,7 +7,6 @@ import numpy as np
 
 from fastnets.kernels.local.neighborhoods import Candidates
 from fastnets.kernels.local.regression import Fits
-from fastnets.kernels.norm import map_rows
 from fastnets.models.data.copies import totals_by
 from fastnets.models.local.observations import Observations
 from fastnets.models.local.smoother import LocalSettings, Smoother
@@ -66,9 +65,8 @@ class HeldOut:
         distances, indices = (each.reshape(len(self.sites), -1) for each in found[1:3])
         if (n_near := min(MOST_NEAR_COPIES, len(y) // 4, longest) + 1) >= 3:
             # Not under the norm: rows that differ only in useless features are no copies.
-            undo = np.eye(points.shape[1]) if rows.matrix is None else np.linalg.pinv(rows.matrix)
-            near = points[indices[:, :n_near]].reshape(-1, points.shape[1])
-            x = map_rows(near, np.ascontiguousarray(undo), n_jobs).reshape(len(indices), n_near, -1)
+            near = points[indices[:, :n_near].ravel()]
+            x = rows.without_norm(near, n_jobs).reshape(len(indices), n_near, -1)
             joint = np.sqrt(_standard_squares(x) + _standard_squares(y[indices[:, :n_near]]))
             distances[:, :n_near][joint <= copy_radii(np.sort(joint))[:, None]] = 0
         distances[distances <= radius] = 0

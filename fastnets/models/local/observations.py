@@ -9,6 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastnets.kernels.local.regression import Fits
+from fastnets.kernels.norm import map_rows
 from fastnets.models.data.records import Record, require, require_table
 from fastnets.models.local.sites import Sites, SiteTargets
 from fastnets.models.local.smoother import Geometry, LocalSettings, Report, Smoother
@@ -48,6 +49,11 @@ class Observations(Record, stored_as="local_observations"):
         require(
             require_table(self.robust, "the robust weights", n, None)[1] in (1, k), "the weights"
         )
+
+    def without_norm(self, points: Array, n_jobs: int | None) -> Array:
+        if self.matrix is None:
+            return points
+        return map_rows(points, np.ascontiguousarray(np.linalg.pinv(self.matrix)), n_jobs)
 
     def layers(self) -> Iterator[tuple[Array, Array]]:
         """Targets and their weights, for each column of ``robust``."""

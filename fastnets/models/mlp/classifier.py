@@ -102,8 +102,6 @@ class MLPClassifier(Classifier, SupervisedMultilayer):
         augment: Augment | None = None,
     ) -> Self:
         """Train for one pass over these rows. The first call needs ``classes`` if y lacks some."""
-        if self.class_weight == "balanced":
-            raise ValueError("partial_fit cannot balance classes; give class_weight as a dict.")
         call = Call(X, y, sample_weight, classes=classes, is_partial=True)
         return self._fit(call, hints, augment)
 

@@ -128,6 +128,9 @@ class RBFNetwork(Trainable):
         """``known`` is those of the fit from which training goes on, or None."""
         raise NotImplementedError
 
+    def _loss(self, outputs: Outputs) -> str:
+        return "squared_error"
+
     def _y_scaling(self, moments: Moments) -> Scaling:
         return Scaling.identity(len(moments.mean))
 
@@ -138,7 +141,9 @@ class RBFNetwork(Trainable):
             recipe.refuse_other_than(before)
         outputs = self._outputs(data, before and before.outputs, call)
         x_scaling = (lambda _: before.hidden.scaling) if before else recipe.scaling
-        rows = self._read(call, data, Reading(outputs, x_scaling, self._y_scaling), before)
+        reading = Reading(outputs, x_scaling, self._y_scaling, vars(self).get("class_weight"))
+        solve = replace(solve, loss=self._loss(outputs))
+        rows = self._read(call, data, reading, before)
 
         solves, is_regression = solve.solver in LINEAR_SOLVERS, isinstance(outputs, Values)
         if before:
@@ -155,7 +160,7 @@ class RBFNetwork(Trainable):
 
         def fit_of(layer: HiddenLayer, weights: Array, state: TrainingState, **rest: Any) -> RBFFit:
             hidden = recipe.in_users_units(layer, state.x_units.scaling, design.matrix)
-            rest |= {"asked_centers": recipe.asked, "witnesses": witnesses}
+            rest |= {"asked_centers": recipe.asked, "witnesses": witnesses, "loss": solve.loss}
             return RBFFit(hidden, weights, outputs, state, **rest)
 
         if before:
@@ -174,6 +179,7 @@ class RBFNetwork(Trainable):
                 break
             layer, sample = design.layer(count, examples, solve, True)
             found, penalty = solve(layer, sample, examples, rows.validation)
+        found, penalty = solve.for_loss(layer, sample, examples, rows.validation, (found, penalty))
         parameters = as_weights(layer.flat(found.output), examples.dtype)
         self._fitted = fit_of(
             layer,
@@ -182,7 +188,7 @@ class RBFNetwork(Trainable):
             solver=solve.solver,
             penalty=penalty,
             n_iter=found.n_steps,
-            validation_losses=_validation_losses(layer, found.output, parameters, rows),
+            validation_losses=_validation_losses(layer, found.output, solve.loss, rows),
         )
         if call.callback is not None:
             call.callback(self)
@@ -201,11 +207,11 @@ class RBFNetwork(Trainable):
         if before:
             penalty = replace(before.penalty, alpha=float(np.min(before.penalty.alpha)))
             steps = RBFSteps(
-                layer, before.weights, self.fit_intercept, hybrid, penalty, before.sizes
+                layer, before.weights, self.fit_intercept, solve.loss, hybrid, penalty, before.sizes
             )
         else:
             zeros = np.zeros((len(layer) + 1, rows.examples.y.table.shape[1]))
-            steps = RBFSteps(layer, zeros, self.fit_intercept, hybrid, Penalty(), None)
+            steps = RBFSteps(layer, zeros, self.fit_intercept, solve.loss, hybrid, Penalty(), None)
 
         def stepped(state: TrainingState, parameters: Array | None = None) -> RBFFit:
             progress = state.progress
@@ -264,9 +270,11 @@ def _count_centers(recipe: LayerRecipe, solve: LinearSolve, examples: Examples) 
 
 
 def _validation_losses(
-    layer: HiddenLayer, weights: Array, parameters: Array, rows: TrainingSet
+    layer: HiddenLayer, weights: Array, loss: str, rows: TrainingSet
 ) -> tuple[float, ...]:
     if rows.validation is None:
         return ()
-    learner = rbf_learner(layer, weights, Rates(0.0, 0.0, 0.0, 0.0), rows.examples.dtype, False)
-    return (Trainer(learner, rows.examples).loss(parameters, rows.validation),)
+    learner = rbf_learner(
+        layer, weights, Rates(0.0, 0.0, 0.0, 0.0), loss, rows.examples.dtype, False
+    )
+    return (Trainer(learner, rows.examples).loss(layer.flat(weights), rows.validation),)

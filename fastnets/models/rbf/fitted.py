@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnets.kernels.norm import map_rows
+from fastnets.kernels.rbf.losses import LOSSES
 from fastnets.models.data.arrays import compute_dtype
 from fastnets.models.data.blocks import in_blocks
+from fastnets.models.data.inputs import check_choice
 from fastnets.models.data.norm import Coordinates, squared_up
 from fastnets.models.data.records import FLOAT, Fit, Record, require, require_table
 from fastnets.models.data.scaling import Scaling
@@ -55,6 +57,10 @@ class FeaturesFit(Fit, stored_as="rbf_features_fit"):
     @property
     def norm(self) -> Array:
         return Coordinates(self.scaling, self.matrix).norm
+
+    @property
+    def spreads(self) -> Array:
+        return self.centers.std(axis=0)
 
     def points(self, X: Array, dtype: DTypeLike, n_jobs: int | None) -> Array:
         return layer_points(X, self.scaling, self.square, dtype, n_jobs)
@@ -120,11 +126,13 @@ class RBFFit(Fit, stored_as="rbf_fit"):
     validation_losses: tuple[float, ...] = ()
     sizes: Sizes | None = None
     witnesses: Witnesses | None = None
+    loss: str = "squared_error"
 
     def check(self) -> None:
         layer, k = self.hidden.layer, self.outputs.n_outputs
         require_table(self.weights, "the weights", len(layer) + 1, k, dtypes=FLOAT)
         self.training.require_sizes(len(self.hidden.scaling), k, len(layer.flat(self.weights)))
+        check_choice(self.loss, "The loss", LOSSES)
         require(np.shape(self.penalty.alpha) in ((), (k,)), "alpha_")
         if seen := self.witnesses:
             sizes = seen.X.shape[1], seen.y.shape[1]
@@ -133,6 +141,10 @@ class RBFFit(Fit, stored_as="rbf_fit"):
     @property
     def typical_row(self) -> Array:
         return self.hidden.typical_row
+
+    @property
+    def spreads(self) -> Array:
+        return self.training.x_units.moments.deviation
 
     @property
     def coef(self) -> Array:

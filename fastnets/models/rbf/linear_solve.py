@@ -9,12 +9,14 @@ from tqdm.auto import tqdm
 
 from fastnets.kernels.examples import Chunk
 from fastnets.models.data.arrays import BLOCK_BYTES
+from fastnets.models.rbf.cross_entropy import STEPS, CrossEntropy
 from fastnets.models.rbf.fitted import Penalty
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.sampling import sample_size
 from fastnets.models.rbf.solvers import LinearProblem, OutputWeights
 from fastnets.models.rbf.statistics import block_rows
 from fastnets.models.training.examples import Examples
+from fastnets.runtime import Array
 
 _MOST_DIRECT_CENTERS = 3000
 
@@ -34,16 +36,17 @@ class LinearSolve:
     validation_fraction: float
     verbose: bool
     serves_each: bool = False
+    loss: str = "squared_error"
 
     def alpha_for(self, examples: Examples) -> float | str:
         """The examples' weights have mean 1, so alpha shrinks with them."""
         return self.alpha if isinstance(self.alpha, str) else self.alpha / examples.mean_weight
 
-    def __call__(
+    def _problem(
         self, layer: HiddenLayer, sample: Chunk, examples: Examples, validation: Examples | None
-    ) -> tuple[OutputWeights, Penalty]:
+    ) -> LinearProblem:
         is_held = validation is not None and self.alpha == "validation"
-        problem = LinearProblem(
+        return LinearProblem(
             layer,
             self.alpha_for(examples),
             self.fit_intercept,
@@ -55,6 +58,12 @@ class LinearSolve:
             is_ridge=self.solver == "hybrid",
             serves_each=self.serves_each and self.solver in ("direct", "svd"),
         )
+
+    def __call__(
+        self, layer: HiddenLayer, sample: Chunk, examples: Examples, validation: Examples | None
+    ) -> tuple[OutputWeights, Penalty]:
+        """By least squares, whatever the loss."""
+        problem = self._problem(layer, sample, examples, validation)
         if self.solver == "cg":
             in_float64 = replace(examples, dtype=np.dtype(np.float64))
             rows = BLOCK_BYTES // (8 * examples.X.shape[1]) + 1
@@ -63,6 +72,36 @@ class LinearSolve:
             )
         else:
             found = problem.solve(_statistics(problem, examples, self.verbose))
+        return self._with_penalty(found, examples)
+
+    def for_loss(
+        self,
+        layer: HiddenLayer,
+        sample: Chunk,
+        examples: Examples,
+        validation: Examples | None,
+        squares: tuple[OutputWeights, Penalty],
+    ) -> tuple[OutputWeights, Penalty]:
+        """Goes on from the solution by least squares, if the loss is another."""
+        if self.loss == "squared_error":
+            return squares
+        entropy = CrossEntropy(self._problem(layer, sample, examples, validation), self.loss)
+        start = OutputWeights(entropy.zeros, squares[0].alpha)
+        if isinstance(self.alpha, str):
+            start = entropy.choose_alpha(start.alpha)
+        return self._with_penalty(entropy.solve(examples, start, STEPS), examples)
+
+    def improved(
+        self, layer: HiddenLayer, sample: Chunk, examples: Examples, output: Array, alpha: float
+    ) -> Array:
+        """Weights after a few more steps on the cross-entropy, for a layer that has moved."""
+        entropy = CrossEntropy(self._problem(layer, sample, examples, None), self.loss)
+        start = OutputWeights(output.astype(np.float64), alpha / examples.mean_weight)
+        return entropy.solve(examples, start, STEPS // 4).output
+
+    def _with_penalty(
+        self, found: OutputWeights, examples: Examples
+    ) -> tuple[OutputWeights, Penalty]:
         unit = examples.mean_weight
         alpha = found.alpha * unit if isinstance(self.alpha, str) else self.alpha
         return found, Penalty(alpha, found.alphas * unit, found.errors)

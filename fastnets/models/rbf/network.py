@@ -1,6 +1,6 @@
 """RBF networks for regression and classification."""
 
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
@@ -8,6 +8,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnets.models.data.arrays import row_slices
 from fastnets.models.data.frames import naming_columns
+from fastnets.models.data.inputs import check_choice
 from fastnets.models.data.scaling import Moments, Scaling
 from fastnets.models.estimator.base import Classifier, Regressor
 from fastnets.models.estimator.outputs import Classes, Outputs
@@ -138,18 +139,60 @@ validation_fraction, n_iter_no_change, n_shards
 
 
 class RBFNetworkClassifier(Classifier, RBFNetwork):
-    """An RBF network with an output for each class, fitted to targets of 0 and 1 by squared error.
+    """An RBF network with an output for each class.
 
     y may hold one label of any type for each row, rows of 0 and 1 (multilabel), or rows of
     probabilities that sum to 1. The parameters and attributes are those of
     ``RBFNetworkRegressor``, and:
+
+    Parameters
+    ----------
+    loss : {"log_loss", "squared_error"}, default="log_loss"
+        Cross-entropy of softmax outputs, or of logistic ones for multilabel y. Or the squared error
+        on targets of 0 and 1, which is quicker, but gives no true probabilities.
+    class_weight : dict or "balanced", optional
 
     Attributes
     ----------
     classes_ : ndarray
     """
 
+    loss: str
+
     classes_ = learned("outputs.names")
+
+    def __init__(
+        self,
+        n_centers: int | str = "auto",
+        *,
+        centers: ArrayLike | str = "kmeans",
+        kernel: str = "auto",
+        sigma: float | str = "auto",
+        norm: ArrayLike | str | None = "auto",
+        covariance: str = "spherical",
+        loss: str = "log_loss",
+        class_weight: Mapping[Any, float] | str | None = None,
+        alpha: Any = "auto",
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: Any = "auto",
+        learning_rate: Any = "auto",
+        momentum: float = 0.9,
+        shuffle: bool = True,
+        max_iter: int = 200,
+        tol: float | None = 1e-3,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        n_shards: int = 1,
+        standardize: bool | str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._remember(locals())
 
     @available_if(can_step)
     @all_or_nothing
@@ -165,33 +208,50 @@ class RBFNetworkClassifier(Classifier, RBFNetwork):
 
     @naming_columns
     def decision_function(self, X: ArrayLike) -> Array:
-        """The outputs. For two classes, the second less the first; for multilabel y, less ½."""
+        """The outputs. For two classes, the second less the first; for multilabel y, 0 is even."""
         outputs = self._fitted.predict(self._check_X(X), self.n_jobs)
         if self._classes.form == "multilabel":
-            return outputs - 0.5
+            return outputs - 0.5 if self._has_squared_error else outputs
         return outputs[:, 1] - outputs[:, 0] if outputs.shape[1] == 2 else outputs
 
     @naming_columns
     def predict(self, X: ArrayLike) -> Array:
         """The class with the largest output, or a row of 0 and 1 for multilabel targets."""
-        outputs_of = partial(self._fitted.predict, n_jobs=self.n_jobs)
-        return self._classes.decide(outputs_of, self._check_X(X))
+        return self._classes.decide(self._probabilities, self._check_X(X))
 
     @naming_columns
     def predict_proba(self, X: ArrayLike) -> Array:
-        """The outputs, clipped at 0 and normalised."""
-        outputs = self._fitted.predict(self._check_X(X), self.n_jobs)
-        for rows in row_slices(len(outputs), outputs[0].nbytes):
-            outputs[rows] = self._classes.probabilities(outputs[rows])
-        return outputs
+        """The probability of each class. Squared-error outputs are clipped at 0 and normalised."""
+        return self._probabilities(self._check_X(X))
 
     @naming_columns
     def gradient(self, X: ArrayLike) -> Array:
         """The derivatives of ``predict_proba(X)``, with a last axis for the features."""
-        job = self._check_X(X), self.n_jobs
-        return self._classes.probability_slopes(
-            self._fitted.predict(*job), self._fitted.gradient(*job)
+        X, classes = self._check_X(X), self._classes
+        outputs, slopes = (
+            self._fitted.predict(X, self.n_jobs),
+            self._fitted.gradient(X, self.n_jobs),
         )
+        if self._has_squared_error:
+            return classes.probability_slopes(outputs, slopes)
+        return classes.posterior_slopes(classes.posteriors(outputs), slopes)
+
+    def _probabilities(self, X: Array) -> Array:
+        outputs, classes = self._fitted.predict(X, self.n_jobs), self._classes
+        convert = classes.probabilities if self._has_squared_error else classes.posteriors
+        for rows in row_slices(len(outputs), outputs[0].nbytes):
+            outputs[rows] = convert(outputs[rows])
+        return outputs
+
+    def _loss(self, outputs: Any) -> str:
+        check_choice(self.loss, "loss", ("log_loss", "squared_error"))
+        if self.loss == "squared_error":
+            return self.loss
+        return "logistic" if outputs.form == "multilabel" else "softmax"
+
+    @property
+    def _has_squared_error(self) -> bool:
+        return self._fitted.loss == "squared_error"
 
     @property
     def _classes(self) -> Classes:

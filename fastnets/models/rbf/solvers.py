@@ -57,7 +57,7 @@ class LinearProblem:
     """Whether each target may have an alpha of its own."""
 
     @cached_property
-    def _penalty(self) -> Array:
+    def penalty(self) -> Array:
         is_plain = self.is_ridge or self.alpha == 0
         return np.eye(len(self.layer)) if is_plain else self.layer.penalty(self.n_jobs)
 
@@ -72,7 +72,7 @@ class LinearProblem:
             return type(parts[0]).merge(parts)
 
     def solve(self, statistics: Products | Triangle) -> OutputWeights:
-        penalty, alpha = self._penalty, self.alpha
+        penalty, alpha = self.penalty, self.alpha
         with blas_threads(self.n_jobs if len(penalty) > _SERIAL_CENTERS else 1):
             if not isinstance(alpha, str):
                 return OutputWeights(statistics.solve(alpha, penalty, self.fit_intercept), alpha)
@@ -89,15 +89,15 @@ class LinearProblem:
         if self.alpha == "validation" and self.validation is not None:
             rows = self.validation
         elif self.alpha == "validation":
-            rows = self._held_out(products.n_rows)
+            rows = self.held_out(products.n_rows)
             products = products.without(Products.of(self.layer, [rows], self.n_jobs))
-        spectrum = Spectrum(self.layer, products, self._penalty, self.fit_intercept)
+        spectrum = Spectrum(self.layer, products, self.penalty, self.fit_intercept)
         path, errors = spectrum.path, spectrum.errors(str(self.alpha), rows, self.n_jobs)
         shared = np.full(errors.shape[1], path.best(errors))
         alphas = path.best_for_each(errors) if self.serves_each else shared
         return alphas, path.alphas, errors.sum(axis=1)
 
-    def _held_out(self, n_rows: int) -> Chunk:
+    def held_out(self, n_rows: int) -> Chunk:
         """Whole groups of near copies, unless their rows are expected to recur."""
         if (n := len(self.sample.X)) < 2:
             raise ValueError("alpha='validation' cannot split 1 sample; pass X_val and y_val.")
@@ -130,7 +130,7 @@ class LinearProblem:
             for chunk in chunks():
                 y = chunk.y if has_targets else np.zeros_like(chunk.y)
                 total += network.output_gradient(chunk._replace(y=y), self.n_jobs)
-            total[:m] += alpha * (self._penalty @ output[:m]) + noise * output[:m]
+            total[:m] += alpha * (self.penalty @ output[:m]) + noise * output[:m]
             return linalg.solve_triangular(factor, total[:size], lower=True, check_finite=False)
 
         def unwhiten(vectors: Array) -> Array:
@@ -163,6 +163,6 @@ class LinearProblem:
         products = Products.of(self.layer, [stand_ins], self.n_jobs)
         noise = replace(products, rounding=float(np.finfo(rows.X.dtype).eps)).noise(m)
         system = products.gram[:size, :size]
-        system[:m, :m] += alpha * self._penalty
+        system[:m, :m] += alpha * self.penalty
         with blas_threads(self.n_jobs):
             return steadied_cholesky(system, noise)

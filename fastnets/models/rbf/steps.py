@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastnets.kernels.rbf import training as kernels
+from fastnets.kernels.rbf.losses import LOSSES
 from fastnets.kernels.rbf.network import positions, steps_per_row
 from fastnets.models.data.arrays import as_weights
 from fastnets.models.data.inputs import is_auto
@@ -20,6 +21,8 @@ from fastnets.models.training.train import Family
 from fastnets.models.training.trainer import Learner
 from fastnets.runtime import Array
 
+_LOGIT_PACE = 4  # Cross-entropy curves at most a quarter as much as the squared error.
+
 
 @dataclass
 class RBFSteps(Family):
@@ -28,6 +31,7 @@ class RBFSteps(Family):
     layer: HiddenLayer
     weights: Array
     fit_intercept: bool
+    loss: str
     hybrid: LinearSolve | None
     """Finds the weights anew before each epoch."""
     penalty: Penalty
@@ -40,7 +44,10 @@ class RBFSteps(Family):
         weights, centers, shapes = self._rates(examples, settings)
         rates = kernels.Rates(weights, centers, shapes, weights * self.fit_intercept)
         is_per_sample = settings.batch_size == 1 and self.layer.covariance == "spherical"
-        return rbf_learner(self.layer, self.weights, rates, examples.dtype, is_per_sample)
+        is_per_sample &= self.loss == "squared_error"
+        return rbf_learner(
+            self.layer, self.weights, rates, self.loss, examples.dtype, is_per_sample
+        )
 
     def rate(self, examples: Examples, settings: Settings) -> float:
         return 1.0  # The learner has the three rates.
@@ -56,9 +63,15 @@ class RBFSteps(Family):
     def solved(self, parameters: Array, examples: Examples, validation: Examples | None) -> Array:
         """The parameters with the best output weights for their hidden layer."""
         assert self.hybrid
-        layer, _ = self.layer.unflat(parameters)
-        found, self.penalty = self.hybrid(layer, examples.sample(FEW_ROWS), examples, validation)
-        return as_weights(layer.flat(found.output), examples.dtype)
+        layer, output = self.layer.unflat(parameters)
+        problem = layer, examples.sample(FEW_ROWS), examples
+        if self.loss != "squared_error" and output.any():
+            output = self.hybrid.improved(*problem, output, self.penalty.alpha)
+        else:
+            squares = self.hybrid(*problem, validation)
+            found, self.penalty = self.hybrid.for_loss(*problem, validation, squares)
+            output = found.output
+        return as_weights(layer.flat(output), examples.dtype)
 
     def _rates(self, examples: Examples, settings: Settings) -> tuple[float, ...]:
         """For the weights, the centres and the shapes."""
@@ -67,17 +80,24 @@ class RBFSteps(Family):
         if self.sizes is None:
             self.sizes = Sizes.of(self.layer, self.weights, examples.sample().X, examples.n_jobs)
         if settings.solver == "sgd":
-            return self.sizes.for_sgd(settings.batch_size, settings.momentum)
-        return self.sizes.for_adam(settings.batch_size, self.hybrid is not None)
+            weights, *others = self.sizes.for_sgd(settings.batch_size, settings.momentum)
+        else:
+            weights, *others = self.sizes.for_adam(settings.batch_size, self.hybrid is not None)
+        return weights * (1 if self.loss == "squared_error" else _LOGIT_PACE), *others
 
 
 def rbf_learner(
-    layer: HiddenLayer, weights: Array, rates: kernels.Rates, dtype: np.dtype, is_per_sample: bool
+    layer: HiddenLayer,
+    weights: Array,
+    rates: kernels.Rates,
+    loss: str,
+    dtype: np.dtype,
+    is_per_sample: bool,
 ) -> Learner:
     network = layer.packed(dtype, weights).network
     layout, places = network.layout, positions(network.layout, dtype)
     return Learner(
-        kernels.Trainable(network, rates, kernels.panels_per_group(layout)),
+        kernels.Trainable(network, rates, kernels.panels_per_group(layout), LOSSES[loss]),
         kernels.train_batches,
         kernels.train_samples if is_per_sample else None,
         places,

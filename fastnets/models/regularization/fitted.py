@@ -69,6 +69,10 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
         return self.coordinates.norm * (self.sigma / self.width)
 
     @property
+    def spreads(self) -> Array:
+        return self.rows.std(axis=0, dtype=np.float64)
+
+    @property
     def typical_row(self) -> Array:
         return self.rows[0]
 

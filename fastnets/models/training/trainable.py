@@ -62,6 +62,8 @@ class Trainable(Estimator):
         return call.X, before
 
     def _read(self, call: Call, data: TrainingData, reading: Reading, before: Any) -> TrainingSet:
+        if call.is_partial and reading.class_weight == "balanced":
+            raise ValueError("partial_fit cannot balance classes; give class_weight as a dict.")
         survey = data.survey(reading, self.n_jobs)
         if reading.ignores_strays:
             survey = survey.without_strays(self.n_jobs)

@@ -13,7 +13,7 @@ LATER_PARAMETERS: dict[str, dict[str, Any]] = {
     "LocallyWeightedRegressor": {"norm": None},
     "MLPRegressor": {"quantile": 0.5},
     "RBFFeatures": {"norm": None},
-    "RBFNetworkClassifier": {"norm": None},
+    "RBFNetworkClassifier": {"class_weight": None, "loss": "squared_error", "norm": None},
     "RBFNetworkRegressor": {"norm": None},
 }
 """By model: each parameter that a released file may lack, with the value that acts as before."""
