@@ -33,7 +33,7 @@ def measure(name: str, source: Source, seed: int, n_jobs: int) -> dict[str, floa
     result = {
         "error": (log_loss if source.classifies else root_mean_squared_error)(y_test, found),
         "seconds": seconds,
-        "row": min(timeit.repeat(lambda: predict(row), number=5, repeat=5)) / 5,
+        "row": min(timeit.repeat(lambda: predict(row), number=5, repeat=40)) / 5,
     }
     if hasattr(model, "predict_interval"):
         low, high = model.predict_interval(X_test, 0.9)
