@@ -23,6 +23,7 @@ from fastnets.models.data.pairing import refuse_unsteady
 from fastnets.runtime import Array
 
 _FEW_VALUES = 2**12  # Cutting these into blocks would cost more than reading them.
+_HANDFUL = 32  # Python sums these sooner than NumPy starts.
 
 
 def refuse_hidden_values(values: Any, name: str) -> None:
@@ -91,6 +92,8 @@ def as_matrix(values: ArrayLike, name: str) -> Array:
 
 def refuse_non_finite(array: Array, name: str, first_row: int = 0) -> None:
     if array.dtype.kind != "f":
+        return
+    if array.size <= _HANDFUL and math.isfinite(sum(array.ravel().tolist())):
         return
     if array.size <= _FEW_VALUES and np.count_nonzero(np.isfinite(array)) == array.size:
         return

@@ -66,12 +66,14 @@ class NeighborsFit(Fit, stored_as="neighbors_fit"):
 
         Queries in float64 search a float64 copy of a float32 fit, so that neither is rounded.
         """
-
-        def build() -> SearchIndex:
-            points = self.space.place(self.points.astype(dtype, copy=False), False, n_jobs)
-            return SearchIndex(points, algorithm, self.space.metric, n_jobs)
-
-        queries = self.points if X is None else X
+        queries, n_candidates = self.points if X is None else X, len(self.points) - (X is None)
         is_alike = queries.dtype == self.points.dtype
         dtype = queries.dtype if is_alike else compute_dtype(self.points, queries)
-        return Search(queries, self.space, self.keep(dtype, build), X is None, n_jobs)
+        if (index := self._indexes.get(dtype)) is None:
+            points = self.space.place(self.points.astype(dtype, copy=False), False, n_jobs)
+            index = self._indexes[dtype] = SearchIndex(points, algorithm, self.space.metric, n_jobs)
+        return Search(queries, self.space, index, X is None, n_candidates, n_jobs)
+
+    @cached_property
+    def _indexes(self) -> dict[np.dtype, SearchIndex]:
+        return {}

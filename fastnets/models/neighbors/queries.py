@@ -23,11 +23,8 @@ class Search(NamedTuple):
     points: SearchIndex
     leaves_self_out: bool
     """Whether the queries are the points themselves, and none is its own neighbour."""
+    n_candidates: int
     n_jobs: int | None
-
-    @property
-    def n_candidates(self) -> int:
-        return len(self.points) - self.leaves_self_out
 
     def check_k(self, n_neighbors: Any) -> int:
         k = check_integer(n_neighbors, "n_neighbors")
