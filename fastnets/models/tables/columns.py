@@ -12,6 +12,7 @@ import numpy as np
 
 from fastnets.models.data.records import Record, require
 from fastnets.models.tables.cells import (
+    DATES,
     KINDS,
     NOTHING,
     NUMBERS,
@@ -30,6 +31,7 @@ UNSEEN = np.inf
 FEW_LEVELS = 32
 _FEW_ROWS = 8  # Fetching a frame's row takes about half as long as fetching a column.
 _MOST_PLACEHOLDERS = 5
+_PADDED, _DIGIT = re.compile(r"0\d[\d.]*"), re.compile(r"\d")
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,10 @@ class Column(Record, stored_as="table_column"):
         )
 
     def _number(self, kind: str, value: Any) -> float:
-        if kind == TEXT and self.placeholders is not None:
-            kind, value = (NOTHING, None) if value in self.placeholders else parse(value)
+        if kind == TEXT and (self.placeholders is not None or self.kind in (DATES, ZONED_DATES)):
+            kind, value = (NOTHING, None) if value in (self.placeholders or ()) else parse(value)
+            if kind == TEXT and self.kind == NUMBERS:  # A new code among those that spelt numbers.
+                return np.nan
         if NOTHING in (kind, self.kind):
             return np.nan
         if self.levels is not None and (kind == self.kind or value in self._numbers):
@@ -125,15 +129,18 @@ def _levels(counts: Counter[Cell]) -> tuple[str | float, ...]:
 
 def _spelt_kind(counts: Counter[Cell]) -> tuple[str, tuple[str, ...]] | None:
     """The kind and the placeholders, if the texts are unparsed dates or measurements."""
-    kinds, placeholders, are_codes = set(), [], True
+    kinds, placeholders, are_codes, is_padded = set(), [], True, False
     for kind, value in counts:
         are_codes &= kind == TEXT and "." not in value
+        is_padded |= kind == TEXT and _PADDED.fullmatch(value) is not None
         kinds.add(kind := parse(value)[0] if kind == TEXT else kind)
         placeholders += [value] * (kind == TEXT)
         if len(placeholders) > min(_MOST_PLACEHOLDERS, len(counts) // 4):
             return None
     kinds -= {TEXT, NOTHING}
-    # Whole numbers that repeat, such as postcodes, were made text for a reason.
+    # Postcodes and the like were made text for a reason. They repeat, and are whole numbers, or
+    # have leading zeros or letters.
+    are_codes |= is_padded or any(map(_DIGIT.search, placeholders))
     if len(kinds) != 1 or (kinds == {NUMBERS} and are_codes and len(counts) < counts.total() / 4):
         return None
     return kinds.pop(), tuple(sorted(placeholders))

@@ -23,6 +23,7 @@ from fastnets.models.tables.member import Member, Recipe, Wiring, train_member
 from fastnets.models.tables.selection import Jury
 from fastnets.models.tables.workshop import Job, Workshop
 from fastnets.models.training.examples import Examples, Targets
+from fastnets.models.tuning.groups import bounded_weights
 from fastnets.runtime import Array
 
 _RECIPE = Recipe(
@@ -30,6 +31,7 @@ _RECIPE = Recipe(
 )
 _TRUSTED_GAIN = 0.2  # The power at which intervals covered what they should, on real tables.
 _FEWEST_ROWS_TO_LEARN, _ROWS_PER_GROUP, _MOST_GROUPS = 100, 250, 10
+_FEWEST_ROWS_FOR_SKEW = 20
 _LEAST_SIZE, _LARGEST_SIZE = 0.02, 20.0  # Beside the mean size.
 
 
@@ -57,7 +59,11 @@ class Intervals(Record, stored_as="table_intervals"):
         seed: int,
     ) -> Self:
         predictions = np.concatenate([jury.outputs for jury in juries])
-        places, targets = (np.concatenate([jury.rows[part] for jury in juries]) for part in (0, 1))
+        places, targets, weights = (np.concatenate([j.rows[k] for j in juries]) for k in range(3))
+        # A light row takes part with a chance in proportion to its weight.
+        chances = weights / np.mean(bounded_weights(weights))
+        kept = np.flatnonzero(np.random.default_rng(0).random(len(weights)) < chances)
+        predictions, places, targets = predictions[kept], places[kept], targets[kept]
         errors = targets - predictions
         sizers: list[Member] = []
         whole = PackedVotes(wiring.lookup.firsts, [member.vote for member in members])
@@ -65,6 +71,8 @@ class Intervals(Record, stored_as="table_intervals"):
         if len(errors) >= _FEWEST_ROWS_TO_LEARN:
             sizers, sizes = _learn_sizes(wiring, places, abs(errors), workshop, seed)
             errors = errors / sizes
+        if len(errors) < _FEWEST_ROWS_FOR_SKEW:
+            predictions, errors = np.tile(predictions, (2, 1)), np.vstack([errors, -errors])
         n_groups = min(max(len(errors) // _ROWS_PER_GROUP, 1), _MOST_GROUPS)
         ranked = predictions[len(errors) % n_groups :].argsort(axis=0) + len(errors) % n_groups
         predictions, errors = (

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.randomness import mix
+from fastnets.models.data.copies import Copies
 from fastnets.models.tables.columns import Schema
 from fastnets.models.tables.encoding import Encoding
 from fastnets.models.tables.means import N_FOLDS, Evidence
@@ -37,9 +38,12 @@ def survey(table: Table, y: Targets | None, weights: Array | None, seed: int) ->
     cells = schema.read(table, picked)
     y = None if y is None else y.on(rows)
     targets = np.empty((len(rows), 0)) if y is None else _telling_targets(y)
-    ranks = _ranks(_originals(cells[schema.order], targets), y.labels if y else None, rng)
+    originals = _originals(cells[schema.order], targets)
+    ranks = _ranks(originals, y.labels if y else None, rng)
     shares = np.ones(len(rows)) if weights is None else weights[rows] / weights.max()
-    evidence = Evidence(targets, shares / shares.mean(), ranks % N_FOLDS)
+    # Not by rank: classes are evenly spaced there, so a row's fold could give its class away.
+    folds = rng.integers(N_FOLDS, size=len(rows))[originals]
+    evidence = Evidence(targets, shares / shares.mean(), folds)
     encoding, values = Encoding.of(schema, cells, evidence)
     order = ranks.argsort(kind="stable")
     return Survey(encoding, rows[order], values.take(order, axis=1))
@@ -48,17 +52,23 @@ def survey(table: Table, y: Targets | None, weights: Array | None, seed: int) ->
 def _originals(cells: Array, targets: Array) -> Array:
     """For each row, the first that it is a copy of, or else itself.
 
-    Rows of coarse columns agree by chance, as new rows will, and those with different targets are
-    separate observations. Neither count as copies.
+    Copies may have row numbers of their own. Rows that recur, as new rows will, are no copies, and
+    nor are equal rows that often have different targets.
     """
-    marks, n_rows = _fingerprints(cells), cells.shape[1]
-    _, firsts, groups = np.unique(marks, return_index=True, return_inverse=True)
-    originals, n_repeats = firsts[groups], n_rows - len(firsts)
-    if n_repeats and (targets != targets[originals]).any(axis=1).sum() <= n_repeats / 10:
-        fine = [each for each in map(np.unique, cells) if len(each) > len(firsts) / 2]
-        if len(fine) > 1 or any((each[np.isfinite(each)] % 1).any() for each in fine):
-            return originals
-    return np.arange(n_rows)
+    telling = [column for column in cells if not _numbers_the_rows(column)]
+    if not telling:
+        return np.arange(cells.shape[1])
+    rows = np.nan_to_num(np.array(telling).T, copy=False, nan=-np.inf)
+    copies = Copies.among(rows)
+    originals, n_repeats = copies.firsts[copies.groups], len(rows) - len(copies.firsts)
+    n_unlike = (targets != targets[originals]).any(axis=1).sum()
+    are_copies = n_repeats and n_unlike <= n_repeats / 10 and not copies.recurrences(rows).any()
+    return originals if are_copies else np.arange(len(rows))
+
+
+def _numbers_the_rows(column: Array) -> bool:
+    is_whole = np.isfinite(column).all() and (column == np.rint(column)).all()
+    return bool(is_whole) and len(np.unique(column)) == len(column)
 
 
 def _ranks(originals: Array, labels: Array | None, rng: np.random.Generator) -> Array:
@@ -70,14 +80,6 @@ def _ranks(originals: Array, labels: Array | None, rng: np.random.Generator) -> 
     within = np.arange(len(firsts)) - (counts.cumsum() - counts)[own]
     turns[by_class] = (within + rng.random(len(counts))[own]) / counts[own]
     return turns.argsort().argsort()[groups]
-
-
-def _fingerprints(cells: Array) -> Array:
-    marks = np.zeros(cells.shape[1], np.uint64)
-    for column in cells:
-        marks ^= np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
-        marks = (marks ^ marks >> 32) * np.uint64(0x9E3779B97F4A7C15)
-    return marks
 
 
 def _telling_targets(y: Targets) -> Array:

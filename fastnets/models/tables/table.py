@@ -69,6 +69,8 @@ class Table:
     def column(self, position: int, rows: slice | Array) -> Cells:
         if self.names is None:
             return Cells(self.data[rows, position])
+        if isinstance(rows, slice):  # narwhals 2.0 takes no slice without ends.
+            rows = slice(*rows.indices(len(self))[:2])
         series = self._frame.get_column(self.data.columns[position])[rows]
         dtype = series.dtype
         is_zoned = isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
