@@ -5,6 +5,7 @@ import numpy as np
 from bench.case import Job, cases, fit, row
 from bench.cases.training import ADAM, PER_SAMPLE
 from bench.datasets import blobs, waves
+from bench.surrogates import SIZES, simulated
 
 FIXED = {"sigma": 2.0, "alpha": 0.1, "standardize": False}
 
@@ -29,6 +30,17 @@ FIXED = {"sigma": 2.0, "alpha": 0.1, "standardize": False}
 )
 def regularization(lib, n, **options):
     return fit(lib.RegularizationNetwork(**options), waves(n, 8))
+
+
+@cases(
+    *(row(function.__name__, function=function, n=n) for function, (n, _) in SIZES.items()),
+    rivals=("sklearn_ard",),
+    target=8,
+    slack=1.1,
+    once=True,
+)
+def surrogate(lib, n, function):
+    return fit(lib.RegularizationNetwork(), simulated(function, n))
 
 
 @cases(
