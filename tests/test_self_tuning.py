@@ -153,3 +153,10 @@ def test_a_stored_model_keeps_its_norm_and_its_intervals(rng, tmp_path, model, n
     assert_array_equal(
         fn.load(tmp_path / "model.npz").predict_interval(X), fitted.predict_interval(X)
     )
+
+
+@both_models
+def test_a_column_that_only_rounding_moves_gets_no_weight(rng, model):
+    x, total = rng.random(500), rng.dirichlet(np.ones(6), 500).astype(np.float32).sum(axis=1)
+    X = np.c_[x, total].astype(np.float32)
+    assert model().fit(X, 3 * x).score(X + np.float32([0, 1e-4]), 3 * x) > 0.999

@@ -12,6 +12,7 @@ from fastnets.runtime import Array
 MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES = 32, 16
 _CLIFF = 5.0  # How many times farther than a row's near copies all other rows are.
 _FARTHEST_COPY = 0.15  # In standard deviations, as a root mean square over the columns.
+_ROUNDING = 1e-5  # Scaling leaves a column this faint only if rounding is all that moves it.
 _HEAVY_QUANTILE, _MOST_SAY = 0.9, 5.0
 _ROWS_PER_STRAY, _FEWEST_ROWS_FOR_STRAYS = 200, 12
 _MOST_FEATURES_WITH_GAPS, _LANDMARKS, _PARTNERS, _LEAST_GAP = 3, 200, 6, 3.0
@@ -35,7 +36,8 @@ def fences(table: Array) -> tuple[Array, Array]:
 def standardized(table: Array) -> tuple[Array, Array]:
     """Columns of mean 0 and deviation 1 but for their strays, and their units: 0 for a constant."""
     offsets = table - table[0].astype(np.float64)
-    offsets /= (extents := abs(offsets).max(axis=0)) + (extents == 0)
+    extents = abs(offsets).max(axis=0)
+    offsets /= np.where(extents > _ROUNDING * min(extents.max(), 1), extents, np.inf)
     low, high = fences(offsets)
     is_usual = (low <= offsets) & (offsets <= high)
     deviations = offsets.std(axis=0, where=is_usual)

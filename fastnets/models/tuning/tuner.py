@@ -28,7 +28,7 @@ _HELD_SHARE, _SCORED_BLOCKS, _FIXED_BLOCKS = 0.2, 16, 4
 _SCANNED_ROWS, _SCANNED_BLOCKS, _SCANNED_NOISES = 80, 3, np.geomspace(1e-6, 100, 9)
 _NOISE_CLASSES, _MOST_STARTING_NOISE = (3e-3, 3.0), 0.3
 _FINDING = 10.0  # The gain in deviance, over all scanned rows, that chance does not explain.
-_WORTH_OF_SMOOTHNESS = 3.0  # In deviance, over all rows.
+_WORTH_OF_SMOOTHNESS = 8.0  # In deviance, over all rows.
 _MOST_EXTENT = 8.0  # Of a feature, in the units from which its stretch starts.
 _BLURRED = 0.15  # In widths. Detail this short is lost on a kernel.
 # Rounds of L-BFGS on all rows, and steps of Adam on blocks.
@@ -235,7 +235,8 @@ class _Search:
         """
         squares = np.zeros((2, len(self.sample), self.sample.targets.shape[1]))
         counts = np.zeros(len(self.sample))
-        for rows in self._blocks(challenger, self.sample, _SCORED_BLOCKS):
+        n_blocks = min(_SCORED_BLOCKS, 1 + 2 * len(self.sample) // BLOCK_ROWS)
+        for rows in self._blocks(challenger, self.sample, n_blocks):
             block = self.sample.on(rows)
             squares[:, rows] += np.square([challenger.misses(block), holder.misses(block)])
             counts[rows] += 1
@@ -245,7 +246,7 @@ class _Search:
         evidence = _log_sum(old[~is_held].sum(axis=0)) - _log_sum(new[~is_held].sum(axis=0))
         is_evident = evidence * np.count_nonzero(~is_held) > 3 * n_more + _FINDING / 2
         gains = ((old - new) / np.maximum((old + new).sum(axis=0), 1e-300)).sum(axis=1)[is_held]
-        standard_errors = -1.0 if is_evident else 0.5 + 8 / len(gains)
+        standard_errors = -1.0 if is_evident else 14 / len(gains)
         return bool(gains.sum() > standard_errors * np.linalg.norm(gains - gains.mean()))
 
 
