@@ -87,6 +87,14 @@ def test_learning_is_not_much_worse_where_all_features_count_alike(rng, n, d):
     assert learned < 1.1 * plain
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plane_under_noise_is_fitted_as_one(seed):
+    rng = np.random.default_rng(seed)
+    X, Q = rng.normal(size=(100, 10)), rng.normal(size=(500, 10))
+    fitted = fn.RegularizationNetwork().fit(X, X.sum(axis=1) + rng.normal(size=100))
+    assert np.std(fitted.predict(Q) - Q.sum(axis=1)) < 0.55  # Least squares: about 0.33.
+
+
 @both_models
 @pytest.mark.parametrize(
     "options",

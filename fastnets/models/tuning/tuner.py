@@ -30,6 +30,8 @@ _NOISE_CLASSES, _MOST_STARTING_NOISE = (3e-3, 3.0), 0.3
 _FINDING = 10.0  # The gain in deviance, over all scanned rows, that chance does not explain.
 _WORTH_OF_SMOOTHNESS = 8.0  # In deviance, over all rows.
 _MOST_EXTENT = 8.0  # Of a feature, in the units from which its stretch starts.
+_FLAT_SPREAD, _FLAT_NOISE = 0.15, 3e-3
+_WORTH_OF_CHOOSING = 30  # In rows: picking the form, kernel and alpha flatters the errors too.
 _BLURRED = 0.15  # In widths. Detail this short is lost on a kernel.
 # Rounds of L-BFGS on all rows, and steps of Adam on blocks.
 _STEPS = {"euclidean": (1, 0), "diagonal": (3, 100), "full": (2, 80), "polish": (3, 40)}
@@ -98,6 +100,7 @@ def tune_on(sample: Sample, norm: str | None, kernel: str, alpha: float | None) 
     alphas = process.noises * sample.weight_unit
     n_parameters = {"euclidean": 1, "diagonal": len(part), "full": len(part) * (len(part) + 1) / 2}
     optimism = 1 + min(2 * n_parameters[form] / (len(sample) * n_targets), 1)
+    optimism += min(_WORTH_OF_CHOOSING / len(sample), 0.1)
     sigma = float(units.max() / length)
     return Tuning(matrix, process.kernel, sigma, alphas, unexplained, optimism)
 
@@ -164,8 +167,14 @@ class _Search:
                     break
                 least, best = score, found
             if best.kernel != process.kernel:
-                return best
-        return process
+                break
+        if len(self.sample) <= _MOST_ROWS_IN_ONE_BLOCK and self.given_noise is None:
+            # A plane under noise is a peak of its own, which few rows may not lead up to.
+            matrix = process.matrix * _FLAT_SPREAD / np.linalg.norm(process.matrix)
+            flat = Process(KERNELS[-1], matrix, np.full_like(process.noises, _FLAT_NOISE))
+            score, found = fitted(flat, flat.kernel)
+            best = found if score < least else best
+        return process if best.kernel == process.kernel else best
 
     def climb(self, start: Process, form: str, rows: Sample, stage: str | None = None) -> Process:
         moves = Moves(start, form, self.given_noise is not None)
