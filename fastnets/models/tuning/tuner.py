@@ -22,7 +22,7 @@ from fastnets.runtime.resources import blas_threads
 KERNELS = ("exponential", "matern32", "matern52", "gaussian")
 """The candidates for "auto", from rough to smooth."""
 
-_MOST_ROWS_IN_ONE_BLOCK = 512
+_MOST_ROWS_IN_ONE_BLOCK, _MOST_ROWS_TO_COMPARE = 512, 280
 _FEWEST_ROWS_TO_CHOOSE, _MOST_FEATURES, _MOST_FEATURES_TO_MIX = 20, 1000, 64
 _HELD_SHARE, _SCORED_BLOCKS, _FIXED_BLOCKS = 0.2, 16, 4
 _SCANNED_ROWS, _SCANNED_BLOCKS, _SCANNED_NOISES = 80, 3, np.geomspace(1e-6, 100, 9)
@@ -30,6 +30,7 @@ _NOISE_CLASSES, _MOST_STARTING_NOISE = (3e-3, 3.0), 0.3
 _FINDING = 10.0  # The gain in deviance, over all scanned rows, that chance does not explain.
 _WORTH_OF_SMOOTHNESS = 8.0  # In deviance, over all rows.
 _MOST_EXTENT = 8.0  # Of a feature, in the units from which its stretch starts.
+_NOISY_SCORE = -8.0  # Twice the logarithm of the share of the variance that is left.
 _FLAT_SPREAD, _FLAT_NOISE = 0.15, 3e-3
 _WORTH_OF_CHOOSING = 30  # In rows: picking the form, kernel and alpha flatters the errors too.
 _BLURRED = 0.15  # In widths. Detail this short is lost on a kernel.
@@ -99,7 +100,7 @@ def tune_on(sample: Sample, norm: str | None, kernel: str, alpha: float | None) 
         matrix[varying[:, None] if form == "full" else varying, varying] = part / length
     alphas = process.noises * sample.weight_unit
     n_parameters = {"euclidean": 1, "diagonal": len(part), "full": len(part) * (len(part) + 1) / 2}
-    optimism = 1 + min(2 * n_parameters[form] / (len(sample) * n_targets), 1)
+    optimism = 1 + min(2 * n_parameters[form] / (len(sample) * n_targets), 1.0)
     optimism += min(_WORTH_OF_CHOOSING / len(sample), 0.1)
     sigma = float(units.max() / length)
     return Tuning(matrix, process.kernel, sigma, alphas, unexplained, optimism)
@@ -123,6 +124,8 @@ class _Search:
         stretches = np.maximum((units / units.max()).astype(np.float32), 1e-30).astype(np.float64)
         is_open = norm == "auto" and n >= _FEWEST_ROWS_TO_CHOOSE and 1 < d <= _MOST_FEATURES
         n_held = round(_HELD_SHARE * n) if is_open else 0
+        if is_open and n <= _MOST_ROWS_IN_ONE_BLOCK:  # Only the last climb is worth all the rows.
+            n_held = max(n_held, n - _MOST_ROWS_TO_COMPARE)
         training, start = self.sample.on(slice(n_held, None)), self._scan(kernel, stretches)
         form, best = "euclidean", self.climb(start, "euclidean", training)
         if norm is None or (norm == "auto" and not is_open):
@@ -149,7 +152,9 @@ class _Search:
         On few rows the held-out error is erratic, so the likelihood has an equal say. Ties go to
         the smoother kernel, which carries a trend farther.
         """
-        blocks = self._fixed_blocks(process, self.sample)
+        is_small = len(self.sample) <= _MOST_ROWS_IN_ONE_BLOCK
+        rows = self.sample.on(slice(_MOST_ROWS_TO_COMPARE if is_small else None))
+        blocks = self._fixed_blocks(process, rows)
         size = sum(block.targets.size for block in blocks)
 
         def fitted(start: Process, kernel: str) -> tuple[float, Process]:
@@ -157,7 +162,7 @@ class _Search:
             deviance, found = climb_exactly(moves, blocks, 1)
             errors = np.sum([block.weights @ found.misses(block) ** 2 for block in blocks], axis=0)
             bonus = _WORTH_OF_SMOOTHNESS * KERNELS.index(kernel) / size
-            return deviance + _log_sum(errors) / len(errors) - bonus, found
+            return deviance + _log_sum(errors * len(errors) / size) / len(errors) - bonus, found
 
         (least, best), place = fitted(process, process.kernel), KERNELS.index(process.kernel)
         for kernels in KERNELS[place + 1 :], KERNELS[:place][::-1]:
@@ -168,7 +173,7 @@ class _Search:
                 least, best = score, found
             if best.kernel != process.kernel:
                 break
-        if len(self.sample) <= _MOST_ROWS_IN_ONE_BLOCK and self.given_noise is None:
+        if is_small and self.given_noise is None and least > _NOISY_SCORE:
             # A plane under noise is a peak of its own, which few rows may not lead up to.
             matrix = process.matrix * _FLAT_SPREAD / np.linalg.norm(process.matrix)
             flat = Process(KERNELS[-1], matrix, np.full_like(process.noises, _FLAT_NOISE))
