@@ -65,6 +65,18 @@ def test_a_typo_among_the_validation_rows(rng, spoilt):
     assert model.score(*waves(rng, 1000, 0)) > 0.98
 
 
+def test_validation_rows_in_raw_units_are_not_taken_for_typos(rng):
+    X, y = waves(rng, 400)
+    X_val, y_val = waves(rng, 200)
+    curves = [
+        fn.RBFNetworkRegressor(20, sigma=2.0, solver="adam", max_iter=3, random_state=0)
+        .fit(X + shift, y, X_val=X_val + shift, y_val=y_val)
+        .validation_curve_
+        for shift in (0, 100 * np.eye(3)[0])
+    ]
+    assert_allclose(*curves, rtol=1e-5)
+
+
 @pytest.mark.parametrize("loss", ["huber", "absolute_error", "quantile"])
 @pytest.mark.parametrize(("early_stopping", "n_sentinels"), [(True, 60), (False, 1)])
 def test_robust_losses_ignore_sentinels(rng, loss, early_stopping, n_sentinels):

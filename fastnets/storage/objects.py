@@ -17,6 +17,8 @@ from fastnets.storage.encoding import Node
 # Importing the models also makes their records known.
 _CLASSES = (getattr(fastnets, name) for name in fastnets.__all__ if name[0].isupper())
 MODELS: dict[str, type] = {cls.__name__: cls for cls in _CLASSES if issubclass(cls, Model)}
+# Not its memory, which is a folder of this machine, and only speeds up fit.
+_PIPELINE_FIELDS = "steps", "transform_input", "verbose"
 _ROUTED_METHODS = "fit", "partial_fit", "predict", "transform", "inverse_transform", "score"
 
 
@@ -33,7 +35,8 @@ def described(value: Any) -> Any:
         value.check()
         return Node(value.stored_as, own)
     if type(value) is Pipeline:
-        return _described_pipeline(value)
+        _refuse_foreign_steps(value)
+        return Node("Pipeline", {key: described(getattr(value, key)) for key in _PIPELINE_FIELDS})
     if type(value) not in MODELS.values():
         return value
     state = vars(value)
@@ -53,7 +56,9 @@ def built(value: Any) -> Any:
     if not isinstance(value, Node):
         return value
     if value.kind == "Pipeline":
-        return Pipeline(**{name: built(each) for name, each in value.fields.items()})
+        pipeline = Pipeline(**{name: built(value.fields[name]) for name in _PIPELINE_FIELDS})
+        _refuse_foreign_steps(pipeline)
+        return pipeline
     if value.kind in MODELS:
         return _model(MODELS[value.kind], **value.fields)
     if value.kind not in Record.by_name:
@@ -65,16 +70,13 @@ def built(value: Any) -> Any:
     return record
 
 
-def _described_pipeline(pipeline: Pipeline) -> Node:
-    """Without its ``memory``, which is a folder of this machine, and only speeds up ``fit``."""
+def _refuse_foreign_steps(pipeline: Pipeline) -> None:
     for name, step in pipeline.steps:
         if not (step in (None, "passthrough") or is_storable(step)):
             raise TypeError(
                 f"Cannot save the step {name!r}: {type(step).__name__} is not one of fastnets' own "
                 "models. Use pickle or joblib."
             )
-    own = {name: getattr(pipeline, name) for name in ("steps", "transform_input", "verbose")}
-    return Node("Pipeline", own | {"steps": described([*map(tuple, pipeline.steps)])})
 
 
 def _model(cls: type, attributes: Node, fitted: Node | None, output: Any, requests: Any) -> Any:

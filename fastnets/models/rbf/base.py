@@ -227,6 +227,8 @@ class RBFNetwork(Trainable):
 
         alpha = steps.penalty.alpha if hybrid else solve.alpha
         settings = Settings.of(vars(self), alpha=alpha, is_one_pass=call.is_partial)
+        if solve.loss != "squared_error":  # Cross-entropy grows with an error, not with its square.
+            settings = replace(settings, overshoot=settings.overshoot**0.5)
         self._train(steps, rows, settings, stepped, call.callback)
         if hybrid:
             state = self._fitted.training

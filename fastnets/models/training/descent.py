@@ -18,8 +18,8 @@ from fastnets.models.training.schedule import Settings
 from fastnets.models.training.trainer import Trainer
 from fastnets.runtime import Array
 
-# Training has diverged at this many times an untrained model's loss. Early steps may overshoot.
-_WILD, _WILD_WHEN_SETTLED, _STEPS_TO_SETTLE = 100, 2, 100
+# Once the early steps are over, the loss may end at only this many times an untrained model's.
+_WILD_WHEN_SETTLED, _STEPS_TO_SETTLE = 2, 100
 _RETRY_FACTOR, _LEAST_CAUTION = 0.25, 1e-12
 
 
@@ -62,9 +62,9 @@ class Descent:
         """Whether the epoch stands. If not, training has retreated to an earlier one."""
         factor = self.progress.slowdown * self.progress.caution
         loss = self.trainer.run_epoch(_slowed(plan, factor), len(self.losses), shuffle)
-        state = self.trainer.state
+        state, limit = self.trainer.state, self.settings.overshoot
         if not (math.isfinite(loss) and np.isfinite(state).all()) or (
-            self._is_wild(loss, _WILD) and loss > _WILD * self._loss_at_rest(plan, shuffle)
+            self._is_wild(loss, limit) and loss > limit * self._loss_at_rest(plan, shuffle)
         ):
             self._retreat(loss)
             return False
@@ -88,7 +88,8 @@ class Descent:
     def finish(self) -> bool:
         """Whether the last steps stand, which no epoch's loss has seen. If not, it retreats."""
         probe, chosen = self._probe(), self.progress.chosen
-        limit = _WILD if self.progress.steps < _STEPS_TO_SETTLE else _WILD_WHEN_SETTLED
+        is_early = self.progress.steps < _STEPS_TO_SETTLE
+        limit = self.settings.overshoot if is_early else _WILD_WHEN_SETTLED
         is_last = self.progress.best is None
         loss = probe[0] if is_last else self.trainer.loss(chosen, self._samples[0])
         if self._is_wild(loss, limit):

@@ -119,6 +119,12 @@ class TrainingState(Record, stored_as="training_state"):
         return self.progress.state.size > 0
 
     @property
+    def is_standardized(self) -> bool:
+        """Whether a row's distance from zero tells if it is wild."""
+        x = self.x_units
+        return bool((x.scaling.scale[x.moments.varies] != 1).any())
+
+    @property
     def scalings(self) -> tuple[Scaling, Scaling]:
         return self.x_units.scaling, self.y_units.scaling
 

@@ -56,8 +56,8 @@ class Settings:
     verbose: bool = False
 
     is_one_pass: bool = False
-    is_standardized: bool = False
-    """Whether a row's distance from zero tells if it is wild."""
+    overshoot: float = 100
+    """Training has diverged once an epoch's loss is this many times an untrained model's."""
     has_robust_loss: bool = False
     penalty_is_per_batch: bool = False
     """Whether α‖w‖²/2 is weighed against a batch's summed loss, or against that of all rows."""
@@ -77,7 +77,7 @@ class Settings:
                 given[name] = check_real(given[name], name, _BOUNDS[name])
         for name in given.keys() & {"max_iter", "n_shards"}:
             given[name] = check_integer(given[name], name)
-        return cls(**given, is_standardized=bool(parameters.get("standardize")))
+        return cls(**given)
 
     def stops_early(self, examples: Examples, has_validation: bool) -> bool:
         check_choice(self.early_stopping, "early_stopping", ("auto", True, False))

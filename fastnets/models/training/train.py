@@ -54,7 +54,7 @@ def train(
     step = settings.step._replace(decay=settings.decay(0))
     learner_for = partial(family.learner, settings=settings)
     trainer = trainer_for(examples, learner_for, step, settings.n_shards)
-    tames = data.state.is_guarded and settings.is_standardized
+    tames = data.state.is_guarded and data.state.is_standardized
     descent = Descent(trainer, settings, progress, validation, stops_early, tames)
     stop = _Stop(descent, watch)
     try:
