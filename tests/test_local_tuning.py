@@ -69,6 +69,16 @@ def test_near_copies_do_not_vouch_for_each_other(rng, digits):
     assert model.score(*waves(rng, 1000, noise=0)) > 0.9
 
 
+def test_copies_that_differ_in_a_stamp_do_not_either(rng):
+    def stamped(X):
+        return np.c_[X, np.arange(len(X)) >= len(X) / 2]
+
+    (X, y), (queries, truth) = waves(rng, 400), waves(rng, 1000, noise=0)
+    model = LocallyWeightedRegressor().fit(stamped(np.r_[X, X]), np.r_[y, y])
+    assert model.n_neighbors_ > 20
+    assert model.score(stamped(queries), truth) > 0.9
+
+
 def test_one_heavy_row_does_not_decide(rng):
     X, y = waves(rng, 600)
     plain = LocallyWeightedRegressor().fit(X, y).n_neighbors_
@@ -84,13 +94,14 @@ def test_noisy_targets_do_not_blur_a_sharp_one(rng):
     assert np.std(model.predict(X)[:, 0] - y) < 0.08
 
 
-def test_survey_lines_are_bridged_and_towns_are_not(rng):
+@pytest.mark.parametrize("n", [100, 300])
+def test_survey_lines_are_bridged_and_towns_are_not(rng, n):
     def height(P):
         return np.sin(6 * P[:, 0]) + np.cos(5 * P[:, 1])
 
-    lines = np.c_[np.tile(np.linspace(0, 1, 300), 11), np.repeat(np.linspace(0, 1, 11), 300)]
+    lines = np.c_[np.tile(np.linspace(0, 1, n), 11), np.repeat(np.linspace(0, 1, 11), n)]
     queries = rng.random((1000, 2))
-    model = LocallyWeightedRegressor().fit(lines, height(lines) + rng.normal(0, 0.01, 3300))
+    model = LocallyWeightedRegressor().fit(lines, height(lines) + rng.normal(0, 0.01, 11 * n))
     assert np.std(model.predict(queries) - height(queries)) < 0.04
     towns = rng.random((10, 2))[rng.integers(10, size=4000)] + rng.normal(0, 0.01, (4000, 2))
     model = LocallyWeightedRegressor().fit(towns[:3000], height(30 * towns[:3000]))

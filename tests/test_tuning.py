@@ -97,6 +97,13 @@ def test_near_copies_go_together(rng, n_features, n_copies):
     assert len(copies.firsts) > 180
 
 
+def test_copies_that_differ_in_a_stamp_go_together(rng):
+    X, y = np.tile(rng.normal(size=(200, 3)), (2, 1)), np.tile(rng.normal(size=(200, 1)), (2, 1))
+    X = np.c_[X, np.repeat([0.0, 1.0], 200), rng.normal(size=400)]
+    assert (near_copies(X, y, 1).counts == 2).all()
+    assert len(near_copies(X[:200], y[:200].round(2), 1).firsts) == 200
+
+
 def test_replicates_stay_apart(rng):
     X = rng.normal(size=(100, 2)).repeat(3, axis=0)
     assert len(near_copies(X, rng.normal(size=(300, 1)), 1).firsts) > 260
@@ -157,6 +164,12 @@ def test_a_cycle_is_found_beside_other_features(rng):
     X = np.c_[np.arange(3000.0), rng.normal(0, 1000, (3000, 3))]
     found = tuned(X, np.sin(X[:, 0] * 2 * np.pi / 14) + rng.normal(0, 0.1, 3000))
     assert 2 < found.sigma / np.linalg.norm(found.matrix[:, 0]) < 30
+
+
+def test_a_short_cycle_is_found_beside_a_feature_that_matters(rng):
+    X = np.c_[np.arange(1000.0), rng.normal(size=1000)]
+    y = np.sin(X[:, 0] * 2 * np.pi / 7) + X @ [0.001, 0.3] + rng.normal(0, 0.1, 1000)
+    assert tuned(X, y).unexplained < 0.2
 
 
 def test_a_sentinel_has_no_say(rng):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastnets.kernels.local.neighborhoods import Candidates
 from fastnets.kernels.local.regression import Fits
-from fastnets.models.data.copies import totals_by
+from fastnets.models.data.copies import Copies, totals_by
 from fastnets.models.local.observations import Observations
 from fastnets.models.local.smoother import LocalSettings, Smoother
 from fastnets.models.tuning.groups import MOST_NEAR_COPIES, copy_radii, query_gap
@@ -69,6 +69,7 @@ class HeldOut:
             x = rows.without_norm(near, n_jobs).reshape(len(indices), n_near, -1)
             joint = np.sqrt(_standard_squares(x) + _standard_squares(y[indices[:, :n_near]]))
             distances[:, :n_near][joint <= copy_radii(np.sort(joint))[:, None]] = 0
+            distances[:, :n_near][_are_echoes(y, indices[:, :n_near])] = 0
         distances[distances <= radius] = 0
         return replace(self, candidates=found)
 
@@ -86,6 +87,15 @@ class HeldOut:
             settings = replace(settings, n_neighbors=settings.n_neighbors + 1)
         centers = smoother.geometry.points[self.sites[:count]]
         return smoother.fit_without(centers, self.candidates, settings, ridges, extra, n_jobs)
+
+
+def _are_echoes(y: Array, neighbors: Array) -> Array:
+    """Which neighbours repeat the first one's targets, if no farther site does: no chance tie."""
+    is_same = (y[neighbors] == y[neighbors[:, :1]]).all(axis=2)
+    if not is_same[:, 1:].any():
+        return is_same
+    values = Copies.among(y).groups
+    return is_same & (is_same.sum(axis=1) == np.bincount(values)[values[neighbors[:, 0]]])[:, None]
 
 
 def _standard_squares(table: Array) -> Array:

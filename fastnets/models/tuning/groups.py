@@ -13,9 +13,10 @@ MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES = 32, 16
 _CLIFF = 5.0  # How many times farther than a row's near copies all other rows are.
 _FARTHEST_COPY = 0.15  # In standard deviations, as a root mean square over the columns.
 _ROUNDING = 1e-5  # Scaling leaves a column this faint only if rounding is all that moves it.
+_FEWEST_TIES, _FEWEST_TIED_VALUES, _LASTING = 10, 40, 0.9
 _HEAVY_QUANTILE, _MOST_SAY = 0.9, 5.0
 _ROWS_PER_STRAY, _FEWEST_ROWS_FOR_STRAYS = 200, 12
-_MOST_FEATURES_WITH_GAPS, _LANDMARKS, _PARTNERS, _LEAST_GAP = 3, 200, 6, 3.0
+_MOST_FEATURES_WITH_GAPS, _LANDMARKS, _PARTNERS, _LEAST_GAP = 3, 200, 6, 1.25
 _PATCH, _THIN = 10, 0.25  # So many rows of a line are at most this broad for their length.
 
 
@@ -51,7 +52,7 @@ def near_copies(points: Array, targets: Array, n_jobs: int | None) -> Copies:
     Left out alone, such a row is predicted by its twin, and noise passes for signal. Distances
     count the targets, so that true replicates, whose noise differs, stay apart.
     """
-    exact = Copies.among(points, targets)
+    exact = Copies.among(points[:, _lasting_columns(points, targets)], targets)
     n_neighbors = min(MOST_NEAR_COPIES, len(exact.firsts) // 4) + 1
     if n_neighbors < 3:
         return exact
@@ -62,6 +63,21 @@ def near_copies(points: Array, targets: Array, n_jobs: int | None) -> Copies:
     links = coo_array((np.ones(len(rows)), (rows, neighbors[rows, ranks])), (len(joint),) * 2)
     labels = connected_components(links, directed=False)[1][exact.groups]
     return Copies.among(labels[:, None])
+
+
+def _lasting_columns(points: Array, targets: Array) -> Array | slice:
+    """All, unless observations recur with only some columns changed, as after a join.
+
+    Equal targets betray that: such rows are few to a value, and nearly all agree in other columns.
+    """
+    ties = Copies.among(targets)
+    leaders = ties.firsts[ties.groups]
+    followers = np.flatnonzero(leaders != np.arange(len(points)))
+    if len(followers) < _FEWEST_TIES or len(ties.firsts) < _FEWEST_TIED_VALUES:
+        return slice(None)
+    lasts = np.mean(points[followers] == points[leaders[followers]], axis=0) > _LASTING
+    tells_apart = lasts.any() and len(Copies.among(points[:, lasts]).firsts) > len(ties.firsts) / 2
+    return lasts if tells_apart else slice(None)
 
 
 def copy_radii(distances: Array) -> Array:

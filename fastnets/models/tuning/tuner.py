@@ -33,6 +33,7 @@ _MOST_EXTENT = 8.0  # Of a feature, in the units from which its stretch starts.
 _NOISY_SCORE = -8.0  # Twice the logarithm of the share of the variance that is left.
 _FLAT_SPREAD, _FLAT_NOISE = 0.15, 3e-3
 _WORTH_OF_CHOOSING = 30  # In rows: picking the form, kernel and alpha flatters the errors too.
+_SHARP_NOISE = 0.05
 _BLURRED = 0.15  # In widths. Detail this short is lost on a kernel.
 # Rounds of L-BFGS on all rows, and steps of Adam on blocks.
 _STEPS = {"euclidean": (1, 0), "diagonal": (3, 100), "full": (2, 80), "polish": (3, 40)}
@@ -227,8 +228,10 @@ class _Search:
         stretches = diagonal.matrix.copy()
         if (resolutions := stretches * lengths).min() > _BLURRED:
             return None
-        stretches[resolutions.argmin()] = 0.5 / lengths[resolutions.argmin()]
-        sharper = replace(diagonal, matrix=stretches)
+        stretches[resolutions.argmin()] = 1 / lengths[resolutions.argmin()]
+        # The detail had passed for noise.
+        noises = diagonal.noises if self.given_noise else diagonal.noises.clip(0, _SHARP_NOISE)
+        sharper = replace(diagonal, matrix=stretches, noises=noises)
         return sharper if self._is_better(sharper, diagonal, len(self.sample), 1) else None
 
     def _pooled(self, noises: Array) -> Array:
