@@ -1,6 +1,7 @@
 """Tables as users hold them."""
 
 import datetime as dt
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -17,6 +18,7 @@ import fastnets as fn
 from fastnets import TableEncoder
 from fastnets.models.tables import survey
 from fastnets.models.tables.calendar import date_parts
+from fastnets.models.tables.table import Table
 
 
 def orders(n=200):
@@ -207,6 +209,70 @@ def test_it_serves_other_models(model):
     y = 3 * (frame.shop == "web") + frame["count"].fillna(4) / 4
     pipeline = make_pipeline(TableEncoder(), model).fit(frame[:300], y[:300])
     assert pipeline.score(frame[300:], y[300:]) > 0.85
+
+
+def named(encoder, **columns):
+    """The outputs that are not zero, for the first row."""
+    values = encoder.transform(pd.DataFrame(columns))[0]
+    return " ".join(encoder.get_feature_names_out()[values != 0])
+
+
+def test_identifiers_that_mix_numbers_and_text_give_nothing():
+    frame, ids = orders(), [i if i % 2 else f"A{i}" for i in range(200)]
+    assert_array_equal(
+        TableEncoder().fit_transform(frame.assign(id=ids)), TableEncoder().fit_transform(frame)
+    )
+
+
+@pytest.mark.parametrize("n_rows", [1, 50])
+@pytest.mark.parametrize("levels", [[1, 2, "3+"], ["1", "2", "3+"], [1, "1", 2.0, "3+"]])
+def test_numbers_among_text_are_levels(levels, n_rows):
+    encoder = TableEncoder().fit(pd.DataFrame({"kids": levels * 50}))
+    found = [named(encoder, kids=[cell] * n_rows) for cell in (1, 1.0, "1", 2, "3+", 4)]
+    assert found == ["kids_1", "kids_1", "kids_1", "kids_2", "kids_3+", ""]
+
+
+def test_different_placeholders_stay_apart(rng, tmp_path):
+    cells = [f"{each:.1f}" for each in rng.uniform(1, 9, 100)] + ["<0.5", ">10.0"] * 50
+    fn.save(TableEncoder().fit(pd.DataFrame({"v": cells})), tmp_path / "encoder.npz")
+    encoder = fn.load(tmp_path / "encoder.npz")
+    for n_rows in 1, 50:
+        found = [named(encoder, v=[cell] * n_rows) for cell in ("<0.5", ">10.0", None, "8.5")]
+        assert found == ["v_missing v_text_<0.5", "v_missing v_text_>10.0", "v_missing", "v"]
+
+
+@pytest.mark.parametrize("gap", [0, -1])
+def test_long_integers_stay_different_levels(gap, tmp_path):
+    ids = pd.Categorical.from_codes([0, 1, 2, gap] * 9, 2**60 + np.arange(3))
+    frame = pd.DataFrame({"id": ids, "x": 0.5})
+    fn.save(TableEncoder().fit(frame), tmp_path / "encoder.npz")
+    encoder = fn.load(tmp_path / "encoder.npz")
+    assert_array_equal(encoder.transform(frame)[:3, :3], np.eye(3))
+    assert named(encoder, id=[2**60 + 1], x=0.5) == f"id_{2**60 + 1}"
+
+
+def test_kinds_come_from_all_rows(monkeypatch, rng):
+    monkeypatch.setattr(survey, "_ALWAYS_SURVEYED", 100)
+    frame = pd.DataFrame({"number": rng.random(3000).astype(object), "sparse": np.nan})
+    frame["day"] = pd.date_range("2020-01-01", periods=3000).strftime("%Y-%m-%d")
+    frame["word"] = pd.Series(["a", "b"] * 1500, dtype=object)
+    frame.loc[0, "number"], frame.loc[1, "day"], frame.loc[2, "word"] = "?", "never", 7
+    frame.loc[3:4, "sparse"] = [1.0, 2.0]
+    coded = TableEncoder().set_output(transform="pandas").fit_transform(frame)
+    flags = coded.number_missing, coded.day_missing, coded.word_7, 1 - coded.sparse_missing
+    assert [np.flatnonzero(each).tolist() for each in flags] == [[0], [1], [2], [3, 4]]
+
+
+def test_blocks_of_a_wide_table_stay_small():
+    encoding = TableEncoder().fit(np.eye(2, 1000))._fitted
+    _, values = next(encoding.blocks(Table(np.broadcast_to(0.0, (100_000, 1000)))))
+    assert values.nbytes <= 2**26
+
+
+def test_a_bool_is_no_index():
+    feature = TableEncoder().fit(np.eye(2))._fitted.features[0]
+    with pytest.raises(ValueError, match="a feature"):
+        replace(feature, source=False).check()
 
 
 def test_lists_of_mixed_rows():

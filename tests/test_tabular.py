@@ -2,7 +2,10 @@
 
 import _thread
 import threading
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastnets as fn
 from fastnets import TabularClassifier, TabularRegressor
 from fastnets.models.tables import survey
+from fastnets.models.tables.workshop import Job, Workshop
 
 
 def houses(n, seed=0):
@@ -150,6 +154,66 @@ def test_a_skewed_target_gets_its_mean():
     assert np.average(ratios, weights=np.exp(TRUTH)) == pytest.approx(1, abs=0.12)
 
 
+@pytest.mark.parametrize("offset", [1e4, 1.7e9])
+def test_a_skewed_target_far_from_zero(offset):
+    model = TabularRegressor(n_members=1, random_state=0).fit(X, np.exp(SIGNAL / 2) + offset)
+    assert model.score(QUERIES, np.exp(TRUTH / 2) + offset) > 0.95
+
+
+@pytest.mark.parametrize("deviation", [0, 1])
+def test_rare_large_targets_count_in_the_mean(deviation, rng):
+    rows, y = rng.normal(size=(20_000, 3)), noisy(-100.0 * (np.arange(20_000) < 40), deviation)
+    model = TabularRegressor(n_members=3, random_state=0).fit(rows, y)
+    assert model.predict(rows).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_classes_of_one_row_are_learned(rng):
+    labels = np.repeat(range(12), [300, 300] + [1] * 5 + [3] * 5)
+    rows = 8 * np.eye(12)[labels] + rng.normal(size=(620, 12))
+    found = TabularClassifier(random_state=0).fit(rows, labels).predict(rows)
+    assert_array_equal(found[600:], labels[600:])
+
+
+def test_no_probability_is_zero():
+    model = TabularClassifier(n_members=1, random_state=0).fit(X, SIGNAL > 2)
+    certain = replace(model._fitted.members[0], weight=1e6)
+    model._fitted = replace(model._fitted, members=(certain,))
+    assert 0 < model.predict_proba(X).min() < 1e-300
+
+
+def test_importances_of_a_wide_table(rng):
+    rows = rng.normal(size=(2000, 70))
+    y = rows[:, [0, 40, 69]] @ np.sqrt([0.5, 0.3, 0.2])
+    shares = TabularRegressor(n_members=2, random_state=0).fit(rows, y).feature_importances_
+    assert_allclose(shares[[0, 40, 69]], [0.5, 0.3, 0.2], atol=0.07)
+
+
+def test_the_sample_for_a_time_limit_meets_every_kind(rng):
+    rows = rng.random((100_000, 1)).astype(object)
+    y, rows[0] = rows[:, 0].astype(float), "?"
+    model = TabularRegressor(time_limit=1e-9, random_state=0).fit(rows, y)
+    assert model.predict(rows[:1]) == model.predict([[None]])
+
+
+def test_ctrl_c_while_jobs_are_handed_out_cancels_them(monkeypatch):
+    submit, futures = ThreadPoolExecutor.submit, []
+
+    def interrupted(*arguments):
+        if len(futures) == 3:
+            raise KeyboardInterrupt
+        futures.append(submit(*arguments))
+
+    def train(pace, seconds):
+        for _ in range(200):
+            time.sleep(0.01)
+            pace(0)
+
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Workshop(1, np.inf, False).run([Job(train, 1)] * 5)
+    assert all(each.cancelled() or each.exception() for each in futures)
+
+
 def test_heavy_tails_do_not_drown_the_signal():
     y = SIGNAL + np.random.default_rng(2).standard_t(1.2, len(X))
     assert TabularRegressor(random_state=0).fit(X, y).score(QUERIES, TRUTH) > 0.85
@@ -210,6 +274,11 @@ def test_a_spent_time_limit_still_gives_a_model(capsys):
     assert model.n_members_ < 10
     assert model.score(QUERIES, TRUTH) > 0.3
     assert "100%" in capsys.readouterr().err
+
+
+def test_a_short_limit_on_a_wide_table_goes_to_few_members(rng):
+    rows = rng.normal(size=(400, 300))
+    assert TabularRegressor(time_limit=0.2, n_jobs=1).fit(rows, rows[:, 0]).n_members_ == 1
 
 
 def test_a_time_limit_samples_a_long_table():

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +17,8 @@ DATES, ZONED_DATES = "dates without a time zone", "dates with a time zone"
 KINDS = NOTHING, NUMBERS, TEXT, DURATIONS, DATES, ZONED_DATES
 
 Cell: TypeAlias = tuple[str, Any]
-"""A kind, and a string or a float."""
+"""A kind, and a string or a float. A whole number that a float might round stays an int."""
+LONG = 2**53
 
 _MISSING: Cell = NOTHING, np.nan
 _MICROSECOND, _EPOCH = timedelta(microseconds=1), datetime(1970, 1, 1)
@@ -32,7 +33,10 @@ def interpret(cell: Any) -> Cell:
         kind, seconds = interpret_array(np.array([cell]))
         return _MISSING if np.isnat(cell) else (kind, seconds.item())
     if isinstance(cell, (float, int, Real, Decimal, np.bool_)):
-        return (NUMBERS, float(cell)) if cell == cell else _MISSING
+        number = float(cell)
+        if LONG <= abs(number) <= 2**64 and isinstance(cell, Integral):
+            return NUMBERS, int(cell)
+        return (NUMBERS, number) if cell == cell else _MISSING
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):  # pandas may be absent.
         return _MISSING
     if isinstance(cell, datetime):
@@ -66,5 +70,12 @@ def interpret_array(cells: Array) -> tuple[str, Array]:
 def parse(text: str) -> Cell:
     """The number or the ISO 8601 date that a text spells, or else the text."""
     with suppress(ValueError):
-        return interpret(datetime.fromisoformat(text) if _ISO_DATE.match(text) else float(text))
+        if _ISO_DATE.match(text):
+            return interpret(datetime.fromisoformat(text))
+        return interpret(int(text) if len(text) <= 20 and text.isdecimal() else float(text))
     return TEXT, text
+
+
+def label(value: str | float) -> str:
+    """A cell's value as text. 1 and 1.0 are both "1"."""
+    return value if isinstance(value, str) else repr(value).removesuffix(".0")

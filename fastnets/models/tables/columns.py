@@ -14,6 +14,7 @@ from fastnets.models.data.records import Record, require
 from fastnets.models.tables.cells import (
     DATES,
     KINDS,
+    LONG,
     NOTHING,
     NUMBERS,
     TEXT,
@@ -21,6 +22,7 @@ from fastnets.models.tables.cells import (
     Cell,
     interpret,
     interpret_array,
+    label,
     parse,
 )
 from fastnets.models.tables.table import Cells, Table
@@ -31,6 +33,7 @@ UNSEEN = np.inf
 FEW_LEVELS = 32
 _FEW_ROWS = 8  # Fetching a frame's row takes about half as long as fetching a column.
 _MOST_PLACEHOLDERS = 5
+_FIRST_PLACEHOLDER = 0x7FF8_0001_0000_0000  # The bits of a quiet NaN.
 _PADDED, _DIGIT = re.compile(r"0\d[\d.]*"), re.compile(r"\d")
 
 
@@ -43,7 +46,12 @@ class Column(Record, stored_as="table_column"):
     levels: tuple[str | float, ...] | None = None
     """For categories, the commonest first."""
     placeholders: tuple[str, ...] | None = None
-    """If numbers or dates may come as text: the texts, such as "?", that stand for none."""
+    """If numbers or dates may come as text: the texts, such as "?", that stand for none.
+
+    Each is read as a NaN with bits of its own, which only ``which_placeholders`` looks at.
+    """
+    other_kinds: tuple[str, ...] = ()
+    """Those that the fit met among text, and took as levels."""
 
     def check(self) -> None:
         require(isinstance(self.name, str) and self.kind in KINDS, "a column")
@@ -60,10 +68,11 @@ class Column(Record, stored_as="table_column"):
         counts = Counter({cell: count for cell, count in counts.items() if cell[0] != NOTHING})
         kinds = {kind for kind, _ in counts} or {NOTHING}
         if TEXT in kinds:
-            spelt = _spelt_kind(counts)
-            return (
-                cls(name, spelt[0], None, spelt[1]) if spelt else cls(name, TEXT, _levels(counts))
-            )
+            if spelt := _spelt_kind(counts):
+                return cls(name, spelt[0], None, spelt[1])
+            for cell in [cell for cell in counts if cell[0] != TEXT]:
+                counts[TEXT, label(cell[1])] += counts.pop(cell)
+            return cls(name, TEXT, _levels(counts), None, tuple(sorted(kinds - {TEXT})))
         if len(kinds) > 1:
             raise ValueError(f"It mixes {' and '.join(sorted(kinds))}.")
         are_levels = cells.is_category and kinds == {NUMBERS} and len(counts) > 2
@@ -74,9 +83,10 @@ class Column(Record, stored_as="table_column"):
             kind, values = _interpret_typed(cells)
             if self.levels is None and kind == self.kind:
                 return values
-            distinct, inverse = np.unique(values, return_inverse=True)
+            exact = cells.values if cells.values.dtype.kind in "iu" else values
+            distinct, inverse = np.unique(exact, return_inverse=True)
             kinds = np.where(np.isnan(distinct), NOTHING, kind).tolist()
-            return np.array([*map(self._number, kinds, distinct.tolist())])[inverse]
+            return np.array([*map(self._number, kinds, distinct.tolist())], float)[inverse]
         listed = cells.values.tolist()
         numbers = {cell: self.read_cell(cell) for cell in set(listed)}
         return np.fromiter(map(numbers.__getitem__, listed), np.float64, len(listed))
@@ -90,15 +100,34 @@ class Column(Record, stored_as="table_column"):
             else self._number(*interpret(cell))
         )
 
+    def which_placeholders(self, values: Array) -> Array:
+        """The number of the placeholder that each value was read from, or else ``UNSEEN``."""
+        numbers = values.view(np.uint64) - np.uint64(_FIRST_PLACEHOLDER)
+        return np.where(numbers < len(self.placeholders or ()), numbers, UNSEEN)
+
+    @property
+    def takes_any_text(self) -> bool:
+        return self.kind == TEXT or (self.kind == NUMBERS and self.placeholders is not None)
+
+    @property
+    def has_long_levels(self) -> bool:
+        numbers = [*self._numbers, *(value for _, value in self._spelt_levels)]
+        return any(not isinstance(each, str) and abs(each) >= LONG for each in numbers)
+
     def _number(self, kind: str, value: Any) -> float:
         if kind == TEXT and (self.placeholders is not None or self.kind in (DATES, ZONED_DATES)):
-            kind, value = (NOTHING, None) if value in (self.placeholders or ()) else parse(value)
+            if self.placeholders and value in self.placeholders:
+                bits = np.uint64(_FIRST_PLACEHOLDER + self.placeholders.index(value))
+                return float(bits.view(np.float64))
+            kind, value = parse(value)
             if kind == TEXT and self.kind == NUMBERS:  # A new code among those that spelt numbers.
                 return np.nan
         if NOTHING in (kind, self.kind):
             return np.nan
         if self.levels is not None and (kind == self.kind or value in self._numbers):
             return self._numbers.get(value, UNSEEN)
+        if kind != self.kind and kind in self._kinds_of_levels:
+            return self._numbers.get(label(value), self._spelt_levels.get((kind, value), UNSEEN))
         if kind != self.kind:
             example = f", such as {value!r}" if kind in (TEXT, NUMBERS) else ""
             raise ValueError(f"It holds {kind}{example}, but was fitted on {self.kind}.")
@@ -113,6 +142,17 @@ class Column(Record, stored_as="table_column"):
     @cached_property
     def _numbers(self) -> dict[str | float, float]:
         return {level: float(number) for number, level in enumerate(self.levels or ())}
+
+    @cached_property
+    def _spelt_levels(self) -> dict[Cell, float]:
+        """The levels that spell numbers or dates. Of "1" and "01", the commoner stands for 1."""
+        texts = [level for level in reversed(self._numbers) if isinstance(level, str)]
+        pairs = ((parse(text), self._numbers[text]) for text in texts)
+        return {cell: number for cell, number in pairs if cell[0] not in (TEXT, NOTHING)}
+
+    @cached_property
+    def _kinds_of_levels(self) -> set[str]:
+        return {*self.other_kinds, *(kind for kind, _ in self._spelt_levels)}
 
 
 def _interpret_typed(cells: Cells) -> tuple[str, Array]:
@@ -159,7 +199,7 @@ class Schema(Record, stored_as="table_schema"):
     def of(cls, table: Table, rows: slice | Array) -> Self:
         names, columns = table.names or [f"x{j}" for j in range(table.shape[1])], []
         for position, name in enumerate(names):
-            with _naming(name, table):
+            with naming(name, table):
                 columns.append(Column.of(name, table.column(position, rows)))
         return cls(tuple(columns), table.names is not None)
 
@@ -180,7 +220,7 @@ class Schema(Record, stored_as="table_schema"):
     def read(self, table: Table, rows: slice | Array) -> Array:
         """Shape (columns, rows)."""
         pairs = [*zip(self.columns, self._positions(table), strict=True)]
-        if len(table) <= _FEW_ROWS and isinstance(rows, slice):
+        if len(table) <= _FEW_ROWS and isinstance(rows, slice) and self._reads_by_row:
             try:
                 found = map(table.row, range(len(table))[rows])
                 return np.array(
@@ -191,9 +231,14 @@ class Schema(Record, stored_as="table_schema"):
         n_rows = len(range(len(table))[rows] if isinstance(rows, slice) else rows)
         values = np.empty((len(pairs), n_rows))
         for (column, position), out in zip(pairs, values, strict=True):
-            with _naming(column.name, table):
+            with naming(column.name, table):
                 out[:] = column.read(table.column(position, rows))
         return values
+
+    @cached_property
+    def _reads_by_row(self) -> bool:
+        """pandas may give a row's integers as floats, which would merge long ones."""
+        return not any(column.has_long_levels for column in self.columns)
 
     def _positions(self, table: Table) -> range | list[int]:
         if table.names is None or not self.is_named or table.names == self.names:
@@ -205,7 +250,7 @@ class Schema(Record, stored_as="table_schema"):
 
 
 @contextmanager
-def _naming(column: str, table: Table) -> Iterator[None]:
+def naming(column: str, table: Table) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

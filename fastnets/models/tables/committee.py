@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
-from scipy.special import expit
 
 from fastnets.kernels.lookup.predict import PackedVotes
 from fastnets.models.data.records import Fit, require, require_table
@@ -53,7 +52,7 @@ class Committee(Fit, stored_as="table_committee"):
 
     def predict(self, table: Table, n_jobs: int | None) -> Array:
         def answer(places: Array) -> Array:
-            values = self._in_units(self._votes.outputs(places, n_jobs))
+            values = self.scaling.undo(self._votes.outputs(places, n_jobs))
             return np.minimum(np.maximum(values, self.limits[0]), self.limits[1])
 
         return self._by_block(answer, table, n_jobs).reshape(-1, *self.outputs.shape)
@@ -65,7 +64,7 @@ class Committee(Fit, stored_as="table_committee"):
         def answer(places: Array) -> Array:
             sizes = self._sizers.outputs(places, n_jobs) if intervals.sizers else None
             ends = intervals.around(self._votes.outputs(places, n_jobs), sizes, confidence)
-            return np.maximum(self._in_units(np.stack(ends, axis=1)), floor)
+            return np.maximum(self.scaling.undo(np.stack(ends, axis=1)), floor)
 
         ends = self._by_block(answer, table, n_jobs).reshape(-1, 2, *self.outputs.shape)
         return ends[:, 0], ends[:, 1]
@@ -74,11 +73,7 @@ class Committee(Fit, stored_as="table_committee"):
         classes = cast(Classes, self.outputs)
 
         def answer(places: Array) -> Array:
-            logits = self._votes.outputs(places, n_jobs).astype(np.float64)
-            if classes.form == "multilabel":
-                return expit(logits)
-            shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-            return shares / shares.sum(axis=1, keepdims=True)
+            return classes.posteriors(self._votes.outputs(places, n_jobs).astype(np.float64))
 
         return self._by_block(answer, table, n_jobs)
 
@@ -88,9 +83,6 @@ class Committee(Fit, stored_as="table_committee"):
         blocks = self.encoding.blocks(table)
         parts = [answer(self.encoding.places(values, n_jobs)) for _, values in blocks]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    def _in_units(self, outputs: Array) -> Array:
-        return outputs * self.scaling.scale + self.scaling.shift
 
     @cached_property
     def _votes(self) -> PackedVotes:

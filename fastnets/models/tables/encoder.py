@@ -12,8 +12,9 @@ from sklearn.utils import Tags
 from fastnets.models.estimator.base import as_labels, as_targets, require_targets
 from fastnets.models.estimator.state import all_or_nothing
 from fastnets.models.tables.base import TableEstimator
-from fastnets.models.tables.calendar import PERIODS, WEEKDAYS
-from fastnets.models.tables.encoding import Encoding
+from fastnets.models.tables.calendar import PERIODS
+from fastnets.models.tables.cells import label
+from fastnets.models.tables.encoding import Encoding, levels_of
 from fastnets.models.tables.features import Levels, Number
 from fastnets.models.tables.survey import Survey, survey
 from fastnets.models.tables.table import Table
@@ -121,19 +122,15 @@ def _targets(y: Any, n_rows: int) -> Targets:
 
 def _codes_of(feature: Number | Levels, encoding: Encoding) -> Iterator[_Code]:
     if isinstance(feature, Levels):
-        names = WEEKDAYS if feature.part else encoding.schema.columns[feature.column].levels or ()
+        names = levels_of(encoding.schema.columns[feature.column], feature.part) or ()
         own = feature.knots[: max(feature.anchor, 1 - feature.varies)]
-        yield [f"_{_label(name)}" for name in [*names, "other"][: len(own)]], own.__eq__
+        yield [f"_{label(name)}" for name in [*names, "other"][: len(own)]], own.__eq__
     elif feature.part in PERIODS:
         yield ["_sin", "_cos"], partial(_on_circle, PERIODS[feature.part])
     elif len(feature.knots) > 1 or not feature.varies:
         yield [""], partial(_standard, feature)
     if feature.n_missing and not feature.part:
         yield ["_missing"], np.isnan
-
-
-def _label(level: str | float) -> str:
-    return level if isinstance(level, str) else repr(level).removesuffix(".0")
 
 
 def _on_circle(period: float, values: Array) -> Array:

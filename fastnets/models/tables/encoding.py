@@ -12,16 +12,16 @@ from fastnets.models.data.arrays import row_slices
 from fastnets.models.data.records import Fit, require
 from fastnets.models.tables.calendar import PERIODS, WEEKDAYS, date_parts
 from fastnets.models.tables.cells import DATES, NOTHING, ZONED_DATES
-from fastnets.models.tables.columns import FEW_LEVELS, Schema
+from fastnets.models.tables.columns import FEW_LEVELS, Column, Schema
 from fastnets.models.tables.features import Levels, Number
 from fastnets.models.tables.means import Evidence, Means, find_means
 from fastnets.models.tables.table import Table
 from fastnets.runtime import Array
 
-_PART_LEVELS = {"weekday": WEEKDAYS}
 _FEWEST_BINS, _MOST_BINS, _ROWS_PER_BIN = 8, 64, 32
 _FEWEST_IN_ALL, _MOST_IN_ALL = 400, 2048
 _WIDEST_BLOCK = 16  # Fetching a column costs as much as thousands of cells, so blocks stay long.
+_MOST_BLOCKS_IN_ONE = 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Encoding(Fit, stored_as="table_encoding"):
         sources = [(column, "", values) for column, values in enumerate(cells)]
         for column in _dates(schema):
             sources += zip([column] * len(PERIODS), PERIODS, date_parts(cells[column]), strict=True)
+        for column in _with_placeholders(schema):
+            which = schema.columns[column].which_placeholders(cells[column])
+            sources.append((column, "text", which))
         means = []
         for column in range(len(cells)):
             for part, table, values in _summaries(schema, column, cells[column], evidence):
@@ -55,7 +58,7 @@ class Encoding(Fit, stored_as="table_encoding"):
         n_bins = _count_bins(cells.shape[1], len(sources))
         features: list[Number | Levels] = []
         for source, (column, part, values) in enumerate(sources):
-            levels = schema.columns[column].levels if part == "" else _PART_LEVELS.get(part)
+            levels = levels_of(schema.columns[column], part)
             if levels is None:
                 features.append(Number.of(column, part, source, values, n_bins))
             else:
@@ -67,14 +70,18 @@ class Encoding(Fit, stored_as="table_encoding"):
         return encoding, np.array([values for *_, values in sources])
 
     def expand(self, cells: Array) -> Array:
-        """The columns, then the parts of the dates, then the means."""
-        dates = [date_parts(cells[column]) for column in self._dates]
-        means = [each.at(cells[each.column])[None] for each in self.means]
-        return np.concatenate([cells, *dates, *means]) if dates or means else cells
+        """The columns, then the parts of the dates, the placeholders and the means."""
+        parts = [date_parts(cells[column]) for column in self._dates]
+        for column in self._with_placeholders:
+            parts.append(self.schema.columns[column].which_placeholders(cells[column])[None])
+        parts += [each.at(cells[each.column])[None] for each in self.means]
+        return np.concatenate([cells, *parts]) if parts else cells
 
     def blocks(self, table: Table) -> Iterator[tuple[slice, Array]]:
         """The values of a table's rows, some megabytes at a time."""
-        for rows in row_slices(len(table), 8 * min(table.shape[1], _WIDEST_BLOCK)):
+        n_columns = len(self.schema.columns)
+        width = max(min(n_columns, _WIDEST_BLOCK), n_columns // _MOST_BLOCKS_IN_ONE)
+        for rows in row_slices(len(table), 8 * width):
             yield rows, self.expand(self.schema.read(table, rows))
 
     def places(self, values: Array, n_jobs: int | None) -> Array:
@@ -85,12 +92,21 @@ class Encoding(Fit, stored_as="table_encoding"):
         """After each feature's knots comes a spare one, which is its place for a missing value."""
         each = [np.append(feature.knots, np.nan) for feature in self.features]
         sizes = np.array([*map(len, each)])
-        sources = np.array([feature.source for feature in self.features])
+        sources = np.array([feature.source for feature in self.features], np.intp)
         return Knots(sources, sizes.cumsum() - sizes, sizes - 1, np.concatenate(each))
 
     @cached_property
     def _dates(self) -> list[int]:
         return _dates(self.schema)
+
+    @cached_property
+    def _with_placeholders(self) -> list[int]:
+        return _with_placeholders(self.schema)
+
+
+def levels_of(column: Column, part: str) -> tuple[str | float, ...] | None:
+    """None if that part of the column is a number."""
+    return {"": column.levels, "weekday": WEEKDAYS, "text": column.placeholders}.get(part)
 
 
 def _count_bins(n_rows: int, n_features: int) -> int:
@@ -102,6 +118,11 @@ def _count_bins(n_rows: int, n_features: int) -> int:
 
 def _dates(schema: Schema) -> list[int]:
     return [j for j, column in enumerate(schema.columns) if column.kind in (DATES, ZONED_DATES)]
+
+
+def _with_placeholders(schema: Schema) -> list[int]:
+    """The columns that have several, which may mean different things."""
+    return [j for j, column in enumerate(schema.columns) if len(column.placeholders or ()) > 1]
 
 
 def _is_useful(feature: Number | Levels, schema: Schema, values: Array) -> bool:

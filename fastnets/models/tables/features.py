@@ -25,7 +25,7 @@ class Feature(Record):
 
     def check(self) -> None:
         numbers = self.column, self.source, self.n_missing
-        require(all(isinstance(each, int) and each >= 0 for each in numbers), "a feature")
+        require(all(type(each) is int and each >= 0 for each in numbers), "a feature")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fastnets.models.tables.goal import Goal
 from fastnets.models.tables.importance import importances
 from fastnets.models.tables.intervals import Intervals
 from fastnets.models.tables.member import Wiring
+from fastnets.models.tables.sampling import telling_sample
 from fastnets.models.tables.selection import Selection
 from fastnets.models.tables.survey import survey
 from fastnets.models.tables.table import Table
@@ -69,5 +70,5 @@ def _affordable(data: Labelled, time_limit: float, seed: int) -> Labelled:
         return data
     rows = np.arange(len(table)) if weights is None else np.flatnonzero(weights)
     rng = np.random.default_rng(abs(mix(seed, -1)))
-    rows = np.sort(rng.choice(rows, min(int(n_rows), len(rows)), replace=False, shuffle=False))
+    rows = telling_sample(table, rows, int(n_rows), rng)
     return Labelled(table.on(rows), y.on(rows), None if weights is None else weights[rows])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnets.kernels.lookup.layer import LINK, UNIT_MULTIPLE, Lookup, sum_table, weights_in
-from fastnets.kernels.lookup.predict import Vote
+from fastnets.kernels.lookup.predict import PackedVotes, Vote
 from fastnets.kernels.lookup.training import Factors, pack_lookup, scratch_size, train_lookup
 from fastnets.kernels.mlp.activations import ACTIVATIONS
 from fastnets.kernels.mlp.layout import Objective
@@ -18,6 +18,7 @@ from fastnets.models.mlp.architecture import Architecture, flatten
 from fastnets.models.mlp.initialization import random_weights
 from fastnets.models.tables.encoding import Encoding
 from fastnets.models.tables.features import Number
+from fastnets.models.tables.folds import part_of
 from fastnets.models.tables.goal import Goal
 from fastnets.models.training.descent import Descent
 from fastnets.models.training.examples import Examples
@@ -28,8 +29,10 @@ from fastnets.models.training.trainer import Learner, Trainer
 from fastnets.runtime import Array
 
 _FEWEST_STAGES, _MOST_ROWS_PER_STAGE = 12, 2**15
+# A stage cannot be cut short, so it takes about a tenth of the time that is allowed at most.
+_STAGE_CELLS_PER_SECOND, _FEWEST_STAGE_CELLS = 1e6, 2**18
 _WARM_UP, _DECAY_RAMP = 0.05, 0.2  # As shares of the training.
-_ROWS_TO_TRUST = 30
+_ROWS_TO_TRUST, _MOST_ROWS_WATCHED = 30, 2000
 _ROWS_OF_DOUBT = 20  # A level with this many rows has half the variance of a common one.
 
 
@@ -112,6 +115,7 @@ def train_member(
     held: Examples,
     seed: int,
     pace: Callable[[float], float],
+    seconds: float,
 ) -> Member:
     """``pace`` hears what share is done after each stage, and may answer with a larger one."""
     (n_units, *hidden), n_rows = recipe.layers, len(examples)
@@ -123,7 +127,9 @@ def train_member(
     loss = "poisson" if multiplies else goal.loss
     dense = Architecture(n_units, tuple(hidden), len(goal.typical), activations, loss)
     batch_size = min(n_rows, _batch_size(n_rows, lookup.n_rows))
-    n_stages = max(_FEWEST_STAGES, math.ceil(recipe.visits(n_rows) / _MOST_ROWS_PER_STAGE))
+    affordable = max(seconds * _STAGE_CELLS_PER_SECOND, _FEWEST_STAGE_CELLS) / len(lookup.firsts)
+    longest = min(max(affordable, batch_size), _MOST_ROWS_PER_STAGE)
+    n_stages = max(_FEWEST_STAGES, math.ceil(recipe.visits(n_rows) / longest))
     length = math.ceil(recipe.visits(n_rows) / n_stages / batch_size) * batch_size
     settings = Settings(beta_2=0.95, tol=None).for_rows(n_rows, examples.dtype)
     stretches = Stretches.of(replace(examples, order=examples.order._replace(seed=seed)), length)
@@ -131,7 +137,8 @@ def train_member(
     typical = np.log(goal.typical) if multiplies else goal.typical
     first = _first_parameters(wiring, dense, recipe, typical, np.random.default_rng(seed))
     progress = Progress.start(first, "adam")
-    descent = Descent(trainer, settings, progress, held, len(held) >= _ROWS_TO_TRUST)
+    watched = part_of(held, 0, _MOST_ROWS_WATCHED)
+    descent = Descent(trainer, settings, progress, watched, len(held) >= _ROWS_TO_TRUST)
     done, stride = 0.0, 1 / n_stages
     while done < 1 - 1e-9:
         middle = min(done + stride / 2, (1 + done) / 2)
@@ -141,7 +148,21 @@ def train_member(
         descent.run_epoch(plan, True)
         done = pace(done + stride)
     layers = _layers(lookup, dense, descent.progress.chosen)
-    return Member(layers, recipe.activation, multiplies)
+    member = Member(layers, recipe.activation, multiplies)
+    return _unbiased(member, lookup, examples) if goal.has_rare_extremes else member
+
+
+def _unbiased(member: Member, lookup: Lookup, examples: Examples) -> Member:
+    """With the targets' mean as its own. Adam and early stopping both slight rare large ones."""
+    votes, totals, weight = PackedVotes(lookup.firsts, [member.vote]), [], 1e-30
+    for chunk in examples.chunks(_MOST_ROWS_WATCHED):
+        weights = chunk.weights.astype(np.float64)
+        weight += weights.sum()
+        totals.append([weights @ chunk.y, weights @ votes.outputs(chunk.X, 1)])
+    wanted, found = np.sum(totals, axis=0) / weight + 1e-30
+    last = member.layers[-1].copy()
+    last[0] += np.log(wanted / found) if member.is_exponential else wanted - found
+    return replace(member, layers=(*member.layers[:-1], last))
 
 
 def _batch_size(n_rows: int, table_rows: int) -> int:

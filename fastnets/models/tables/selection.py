@@ -74,6 +74,9 @@ class Selection:
 
     def choose(self, n_members: int | None) -> tuple[list[Member], list[Jury]]:
         """The weighted members, and a jury for each fold that they used."""
+        visits = self._work(Seat(recipe, 0) for recipe in RECIPES)
+        if most := self.workshop.most_jobs(visits * len(self.wiring.lookup.firsts)):
+            n_members = min(most, n_members or most)
         recipes = list(RECIPES[:n_members])
         n_trials = min(-(-_ROWS_FOR_TRIAL // len(self.folds.held(0))), _MOST_TRIAL_ROUNDS)
         n_trials = min(n_trials, n_members // len(recipes)) if n_members else n_trials

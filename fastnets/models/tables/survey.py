@@ -9,6 +9,7 @@ from fastnets.models.data.copies import Copies
 from fastnets.models.tables.columns import Schema
 from fastnets.models.tables.encoding import Encoding
 from fastnets.models.tables.means import N_FOLDS, Evidence
+from fastnets.models.tables.sampling import telling_sample
 from fastnets.models.tables.table import Table
 from fastnets.models.tables.tails import tamed
 from fastnets.models.training.examples import Targets
@@ -31,8 +32,7 @@ def survey(table: Table, y: Targets | None, weights: Array | None, seed: int) ->
     rng = np.random.default_rng(abs(mix(seed, 0)))
     rows = np.arange(len(table)) if weights is None else np.flatnonzero(weights)
     size = max(_ALWAYS_SURVEYED, int(len(rows) * _SHARE_SURVEYED))
-    if len(rows) > size:
-        rows = np.sort(rng.choice(rows, size, replace=False, shuffle=False))
+    rows = telling_sample(table, rows, size, rng)
     picked = slice(None) if len(rows) == len(table) else rows
     schema = Schema.of(table, picked)
     cells = schema.read(table, picked)
@@ -79,6 +79,7 @@ def _ranks(originals: Array, labels: Array | None, rng: np.random.Generator) -> 
     turns, own = np.empty(len(firsts)), classes[by_class]
     within = np.arange(len(firsts)) - (counts.cumsum() - counts)[own]
     turns[by_class] = (within + rng.random(len(counts))[own]) / counts[own]
+    turns += counts[classes] == 1  # Last, since a member that held it out could not learn it.
     return turns.argsort().argsort()[groups]
 
 

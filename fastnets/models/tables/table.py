@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series, is_polars_dataframe
 
 from fastnets.models.data.inputs import refuse_hidden_values
+from fastnets.models.tables.cells import LONG
 from fastnets.runtime import Array
 
 
@@ -56,7 +57,7 @@ class Table:
 
     @property
     def has_text_names(self) -> bool:
-        return self.names is not None and self.names == self._frame.columns
+        return self.names is not None and self.names == self._labels
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -71,13 +72,33 @@ class Table:
             return Cells(self.data[rows, position])
         if isinstance(rows, slice):  # narwhals 2.0 takes no slice without ends.
             rows = slice(*rows.indices(len(self))[:2])
-        series = self._frame.get_column(self.data.columns[position])[rows]
+        series = self._frame.get_column(self._labels[position])[rows]
         dtype = series.dtype
         is_zoned = isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
-        return Cells(series.to_numpy(), dtype in (nw.Categorical, nw.Enum), is_zoned)
+        values, is_category = series.to_numpy(), dtype in (nw.Categorical, nw.Enum)
+        may_be_rounded = values.dtype.kind == "f" and (is_category or dtype.is_integer())
+        if may_be_rounded and (abs(values) >= LONG).any():  # Gaps turn integers into floats.
+            values = np.array(series.to_list(), object)
+        return Cells(values, is_category, is_zoned)
+
+    def holds_only_text(self, position: int) -> bool:
+        """Whether the column's dtype promises so."""
+        if self.names is None:
+            return self.data.dtype.kind == "U"
+        series = self._frame.get_column(self._labels[position])
+        if not is_pandas_series(native := series.to_native()):
+            return series.dtype in (nw.String, nw.Categorical, nw.Enum)
+        if native.dtype == "category":
+            return native.cat.categories.inferred_type == "string"
+        return native.dtype != object and series.dtype == nw.String
 
     def on(self, rows: Array) -> "Table":
         return Table(self.data[rows] if self.names is None else self._frame[rows], self.name)
+
+    @cached_property
+    def _labels(self) -> list[Any]:
+        """Polars lists them anew at every request."""
+        return self._frame.columns
 
     @cached_property
     def _frame(self) -> Any:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from itertools import accumulate
 from typing import NamedTuple
 
 from tqdm.auto import tqdm
@@ -13,11 +14,12 @@ from fastnets.runtime import usable_threads
 
 # Of a time limit: when the members are due, and when the last jobs. Some work follows those too.
 _SHARES_OF_TIME = 0.8, 0.9
+_CELLS_PER_SECOND, _LEAST_SHARE = 1e7, 0.2  # A thread's pace, and how far a job should get.
 
 
 class Job(NamedTuple):
-    train: Callable[[Callable[[float], float]], Member]
-    """Takes the ``pace`` of ``train_member``."""
+    train: Callable[[Callable[[float], float], float], Member]
+    """Takes the ``pace`` and the ``seconds`` of ``train_member``."""
     work: float
 
 
@@ -40,18 +42,23 @@ class Workshop:
         left = (self._deadlines[0] - time.perf_counter()) * usable_threads(self._n_jobs)
         return work * self._seconds <= left * self._work_done
 
+    def most_jobs(self, n_cells: float) -> int | None:
+        """One for each thread, if jobs on that many cells in all could hardly begin in time."""
+        n_threads, left = usable_threads(self._n_jobs), self._deadlines[0] - time.perf_counter()
+        return n_threads if n_cells * _LEAST_SHARE > left * n_threads * _CELLS_PER_SECOND else None
+
     def run(self, jobs: Sequence[Job], is_last: bool = False) -> list[Member]:
         """Long jobs go first. If time is short, each gets its share and hurries its schedule."""
         n_threads = max(min(usable_threads(self._n_jobs), len(jobs)), 1)
         queue = sorted(range(len(jobs)), key=lambda index: -jobs[index].work)
+        work_left = [*accumulate(jobs[index].work for index in reversed(queue))][::-1]
+        deadline = self._deadlines[is_last]
         with ThreadPoolExecutor(n_threads) as pool:
             futures = {}
-            for turn, index in enumerate(queue):
-                share = jobs[index].work * n_threads / sum(jobs[each].work for each in queue[turn:])
-                futures[index] = pool.submit(
-                    self._do, jobs[index], min(share, 1), self._deadlines[is_last]
-                )
             try:
+                for turn, index in enumerate(queue):
+                    share = min(jobs[index].work * n_threads / work_left[turn], 1)
+                    futures[index] = pool.submit(self._do, jobs[index], share, deadline)
                 return [futures[index].result() for index in range(len(jobs))]
             except BaseException:
                 self._is_cancelled = True
@@ -78,7 +85,7 @@ class Workshop:
             shown = done
             return done
 
-        member = job.train(pace)
+        member = job.train(pace, allowance)
         with self._lock:
             self._seconds += time.perf_counter() - start
             self._work_done += job.work
