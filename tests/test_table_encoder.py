@@ -233,7 +233,7 @@ def test_numbers_among_text_are_levels(levels, n_rows):
 
 
 def test_different_placeholders_stay_apart(rng, tmp_path):
-    cells = [f"{each:.1f}" for each in rng.uniform(1, 9, 100)] + ["<0.5", ">10.0"] * 50
+    cells = [f"{each:.1f}" for each in rng.uniform(1, 9, 100)] + ["<0.5", ">10.0"] * 200
     fn.save(TableEncoder().fit(pd.DataFrame({"v": cells})), tmp_path / "encoder.npz")
     encoder = fn.load(tmp_path / "encoder.npz")
     for n_rows in 1, 50:

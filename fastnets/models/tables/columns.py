@@ -34,7 +34,8 @@ FEW_LEVELS = 32
 _FEW_ROWS = 8  # Fetching a frame's row takes about half as long as fetching a column.
 _MOST_PLACEHOLDERS = 5
 _FIRST_PLACEHOLDER = 0x7FF8_0001_0000_0000  # The bits of a quiet NaN.
-_PADDED, _DIGIT = re.compile(r"0\d[\d.]*"), re.compile(r"\d")
+_PADDED = re.compile(r"0\d[\d.]*")
+_CODE = re.compile(r"[^<>≤≥]*\d")  # Such as "V58". A bound such as "<0.5" is none.
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,7 @@ def _spelt_kind(counts: Counter[Cell]) -> tuple[str, tuple[str, ...]] | None:
     kinds -= {TEXT, NOTHING}
     # Postcodes and the like were made text for a reason. They repeat, and are whole numbers, or
     # have leading zeros or letters.
-    are_codes |= is_padded or any(map(_DIGIT.search, placeholders))
+    are_codes |= is_padded or any(map(_CODE.match, placeholders))
     if len(kinds) != 1 or (kinds == {NUMBERS} and are_codes and len(counts) < counts.total() / 4):
         return None
     return kinds.pop(), tuple(sorted(placeholders))
