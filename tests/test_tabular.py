@@ -1,6 +1,7 @@
 """The committees, on data whose truth is known."""
 
 import _thread
+import signal
 import threading
 import time
 import tracemalloc
@@ -289,7 +290,10 @@ def test_a_time_limit_samples_a_long_table():
     assert model.score(QUERIES.assign(id=0), TRUTH) > 0.3
 
 
-def test_ctrl_c_stops_the_threads(model):
+def test_ctrl_c_stops_the_threads(model, request):
+    # A background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     fresh, n_threads = TabularRegressor(n_members=2000), threading.active_count()
     timer = threading.Timer(0.5, _thread.interrupt_main)
     timer.start()
