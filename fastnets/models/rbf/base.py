@@ -150,7 +150,8 @@ class RBFNetwork(Trainable):
             design = Design(recipe, before.hidden.matrix)
         else:
             count = _count_centers(recipe, solve, rows.examples)
-            design = Design.of(recipe, rows.examples, not call.is_partial, solves)
+            has_classes = not is_regression
+            design = Design.of(recipe, rows.examples, not call.is_partial, solves, has_classes)
         held = rows.validation and through(rows.validation, design.matrix)
         rows = replace(rows, examples=through(rows.examples, design.matrix), validation=held)
         examples, witnesses = rows.examples, None

@@ -44,22 +44,27 @@ class CrossEntropy:
     def choose_alpha(self, guess: float) -> OutputWeights:
         """By the loss on held-out rows, from the alpha that least squares chose."""
         problem, tried = self.problem, dict[float, tuple[float, Array]]()
-        held = problem.validation
+        guess, held = max(guess, self._least_guess), problem.validation
         if held is None and len(problem.sample.X) > 1:
             share = max(problem.validation_fraction, _LEAST_HELD_SHARE)
             held = replace(problem, validation_fraction=share).held_out(len(problem.sample.X))
         if held is None:
             return OutputWeights(self.zeros, guess)
-        on_held = partial(_slopes, self.loss, [*_blocks(problem.layer, [held], problem.n_jobs)])
+        blocks = [*_blocks(problem.layer, [held], problem.n_jobs)]
+        doubted = [(values, self._doubted(rows)) for values, rows in blocks]
+        on_held, score = (partial(_slopes, self.loss, each) for each in (blocks, doubted))
 
         def training(output: Array) -> Array:
             everything = self._on_sample(output)
             return everything if problem.validation else everything - on_held(output)
 
+        # A trial from zeros would stop short, and so look less confident than its alpha makes it.
+        first, _ = self._descend(training, self.zeros, guess, 1.0, _STEPS_FOR_A_TRIAL)
+
         def error(root: float) -> float:
-            start = min(tried.values(), key=lambda trial: trial[0])[1] if tried else self.zeros
+            start = min(tried.values(), key=lambda trial: trial[0])[1] if tried else first
             output, _ = self._descend(training, start, guess * root**2, 1.0, _STEPS_FOR_A_TRIAL)
-            tried[guess * root**2] = on_held(output)[-1] / held.weights.sum(), output
+            tried[guess * root**2] = score(output)[-1] / held.weights.sum(), output
             return tried[guess * root**2][0]
 
         alpha = guess * walk_downhill(error, 1.0, (-1.5, 1.5), _LEAST_GAIN) ** 2
@@ -83,6 +88,25 @@ class CrossEntropy:
     @property
     def zeros(self) -> Array:
         return np.zeros((len(self.problem.layer) + 1, self.problem.sample.y.shape[1]))
+
+    @property
+    def _least_guess(self) -> float:
+        """Least squares wants no penalty on classes that it can part, which frees the logits.
+
+        So far down the loss is too flat to lead a search back. For wide Gaussians this is 1 / n.
+        """
+        m, gram = len(self.problem.layer), self._products.gram
+        unit = np.trace(gram[:m, :m]) / np.trace(self.problem.penalty) / gram[m, m]
+        return float(unit / len(self.problem.sample.X))
+
+    def _doubted(self, rows: Chunk) -> Chunk:
+        """Each label is wrong with a chance of 1 / (n + 2), by Laplace's rule of succession.
+
+        Otherwise held-out rows that are all right would reward confidence without end.
+        """
+        n_others = max(rows.y.shape[1] - 1, 1) if self.loss == "softmax" else 1
+        doubt = 1 / (len(self.problem.sample.X) + 2)
+        return rows._replace(y=rows.y + doubt * ((1 - rows.y) / n_others - rows.y))
 
     def _descend(
         self, slopes: Slopes, start: Array, alpha: float, scale: float, n_steps: int

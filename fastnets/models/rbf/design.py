@@ -8,6 +8,7 @@ import numpy as np
 
 from fastnets.kernels.examples import Chunk
 from fastnets.models.data.norm import split_norm, squared_up
+from fastnets.models.rbf.class_weights import within_classes
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.linear_solve import LinearSolve
 from fastnets.models.rbf.recipe import LayerRecipe
@@ -36,7 +37,14 @@ class Design:
     """One that a small network should try too."""
 
     @classmethod
-    def of(cls, recipe: LayerRecipe, examples: Examples, may_learn: bool, solves: bool) -> Self:
+    def of(
+        cls,
+        recipe: LayerRecipe,
+        examples: Examples,
+        may_learn: bool,
+        solves: bool,
+        has_classes: bool = False,
+    ) -> Self:
         """Unless ``may_learn``, only a form that was forced is learned."""
         is_open = may_learn and recipe.sigma == "auto" and recipe.covariance == "spherical"
         form, given = split_norm(recipe.norm, examples.X.shape[1])
@@ -45,6 +53,7 @@ class Design:
         if form is None and not (is_open and solves):
             return cls(plain, given)
         X, y, weights, *_ = sample_of(through(examples, given), sample_size(0))
+        weights = within_classes(weights, y) if has_classes else weights
         kernel = recipe.kernel if is_open and solves else plain.kernel
         tuning = tune(X, y, weights, norm=form, kernel=kernel, n_jobs=examples.n_jobs)
         matrix = tuning.matrix if form else given
