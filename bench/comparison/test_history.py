@@ -1,5 +1,8 @@
 """The smoke run also covers what only asv would otherwise run."""
 
+import subprocess
+import sys
+
 import pytest
 from numba import config
 
@@ -19,3 +22,13 @@ def test_adapter():
     tracked.time_call(*params)
     assert tracked.track_peak_memory(*params) > 0
     assert tracked.track_error(*params) < 0.1
+
+
+def test_asv_can_discover_the_cases_of_any_commit():
+    code = (
+        "import importlib, pkgutil, sys, bench\n"
+        "for module in pkgutil.walk_packages(bench.__path__, 'bench.'):\n"
+        "    importlib.import_module(module.name)\n"
+        "sys.exit(bool({'fastnets', 'numba', 'psutil'} & sys.modules.keys()))"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,8 +1,9 @@
 """What each way to find neighbours costs, roughly. Every choice between them is made from here.
 
 The ways give the same bits, so a wrong estimate loses only time. Costs are in cycles of one core
-with AVX-512. The constants are empirical: ``python -m bench.search_costs`` times the four main
-costs against them. On Zen 5 they hold within a factor of 2, but a direct scan takes under half.
+with AVX-512. The constants are empirical: ``python -m bench.comparison.search_costs`` times
+the four main costs against them. On Zen 5 they hold within a factor of 2, but a direct scan takes
+under half.
 """
 
 import math

@@ -38,7 +38,7 @@ def compare(source: Source, names: list[str], seed: int, n_jobs: int) -> dict[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.tuning", description=__doc__)
+    parser = argparse.ArgumentParser("python -m bench.tables.norms", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seed", type=int, default=0, help="picks the test rows")
     parser.add_argument("--threads", type=int, default=2)

@@ -1,1 +1,0 @@
-"""The comparison on tables. Run it with `python -m bench.tables`."""
