@@ -1,5 +1,7 @@
 """The error bars of regularization networks and RBF networks cover what they claim to."""
 
+import tracemalloc
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -78,3 +80,18 @@ def test_shapes_dtypes_and_bad_requests(rng, model):
         fitted.predict_interval(X, 95)
     with pytest.raises(ValueError, match="kind"):
         fitted.predict_interval(X, kind="mean")
+
+
+def test_large_factors_for_several_alphas_are_held_one_at_a_time(rng, monkeypatch):
+    X = rng.random((400, 2))
+    y = np.c_[np.sin(9 * X[:, 0]) * np.cos(7 * X[:, 1]), rng.normal(size=400)]
+    model = fn.RegularizationNetwork().fit(X, y)
+    assert model.alpha_[0] < model.alpha_[1]
+    expected = deepcopy(model).predict(X[:5], return_std=True)
+    monkeypatch.setattr("fastnets.models.regularization.fitted._MOST_NUMBERS_IN_FACTORS", 400**2)
+    tracemalloc.start()
+    found = model.predict(X[:5], return_std=True)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 8 * 400**2
+    assert_allclose(found, expected)

@@ -216,6 +216,25 @@ def test_relevance_ranks_the_inputs_in_any_units(model, rng):
     assert ax.patches[0].get_width() > 0.5 > 0.05 > ax.patches[2].get_width()
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        fastnets.LocallyWeightedRegressor(),
+        fastnets.RegularizationNetwork(),
+        fastnets.RBFNetworkRegressor(random_state=0),
+        fastnets.RBFFeatures(random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_relevance_is_not_misled_by_a_sentinel(model, rng):
+    X = rng.uniform(-1, 1, (400, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 + rng.normal(0, 0.05, 400)
+    X[0, 2] = 9999
+    ax = plot.relevance(model.fit(X, y))
+    assert ax.get_yticklabels()[2].get_text() == "x2"
+    assert ax.patches[2].get_width() < 0.1
+
+
 def test_relevance_needs_a_norm_or_importances():
     with pytest.raises(ValueError, match="LinearRegressor has neither"):
         plot.relevance(fastnets.LinearRegressor().fit([[0], [1]], [0, 1]))

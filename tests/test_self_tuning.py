@@ -7,7 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnets as fn
+from fastnets.models.rbf.design import Design
 from fastnets.reference.kernel_matrix import kernel_matrix
+from fastnets.runtime import resources
 
 RBFNetwork = partial(fn.RBFNetworkRegressor, random_state=0)
 both_models = pytest.mark.parametrize("model", [fn.RegularizationNetwork, RBFNetwork])
@@ -168,3 +170,54 @@ def test_a_column_that_only_rounding_moves_gets_no_weight(rng, model):
     x, total = rng.random(500), rng.dirichlet(np.ones(6), 500).astype(np.float32).sum(axis=1)
     X = np.c_[x, total].astype(np.float32)
     assert model().fit(X, 3 * x).score(X + np.float32([0, 1e-4]), 3 * x) > 0.999
+
+
+@both_models
+def test_discrete_targets_on_a_grid_are_replicates(rng, model):
+    X, grid = rng.integers(0, 3, (2000, 2)), np.indices((3, 3)).reshape(2, -1).T
+    fitted = model().fit(X, 1.0 * (rng.random(2000) < 0.2 + 0.15 * X.sum(axis=1)))
+    values, deviations = fitted.predict(grid, return_std=True)
+    assert_allclose(values, 0.2 + 0.15 * grid.sum(axis=1), atol=0.08)
+    assert 0.015 < deviations.mean() < 0.04  # A cell's own mean has 0.03.
+
+
+@both_models
+@pytest.mark.parametrize(("n", "wild"), [(300, 30), (2500, 100)])
+def test_alpha_and_the_bars_allow_for_a_wild_target(model, n, wild):
+    X, Q = np.split(np.random.default_rng(0).uniform(-1, 1, (n + 1000, 3)), [n])
+    y, truth = (np.sin(2 * P[:, 0]) + P[:, 1] ** 2 for P in (X, Q))
+    fitted = model().fit(X, np.r_[wild, y[1:]])
+    assert fitted.score(Q, truth) > 0.8
+    for kind in "prediction", "confidence":
+        low, high = fitted.predict_interval(Q, kind=kind)
+        assert np.mean((low < truth) & (truth < high)) > 0.88
+
+
+def test_a_wild_target_adds_no_centres(rng):
+    X = rng.uniform(-1, 1, (1200, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 + rng.normal(0, 0.05, 1200)
+    assert RBFNetwork().fit(X, np.r_[30, y[1:]]).n_centers_ == RBFNetwork().fit(X, y).n_centers_
+
+
+def test_more_centres_stay_only_if_they_help_and_fit_in_memory(rng, monkeypatch):
+    X = rng.normal(size=(600, 1))
+    y = X[:, 0] + rng.normal(size=600)
+    plain, place = RBFNetwork().fit(X, y), Design.layer
+
+    def useless_if_larger(design, count, *arguments):
+        layer, sample = place(design, count, *arguments)
+        return layer.widened(1e-6) if count > plain.n_centers_ else layer, sample
+
+    monkeypatch.setattr(Design, "layer", useless_if_larger)
+    monkeypatch.setattr(Design, "misses_detail", lambda *_: True)
+    assert RBFNetwork().fit(X, y).n_centers_ == plain.n_centers_
+    monkeypatch.setattr(resources, "fits_in_memory", lambda size: size <= 64 * plain.n_centers_**2)
+    with pytest.raises(MemoryError, match="600 centres"):
+        RBFNetwork().fit(X, y)
+
+
+@both_models
+@pytest.mark.parametrize("norm", ["diagonal", "full"])
+def test_a_forced_norm_on_too_many_features_is_refused(rng, model, norm):
+    with pytest.raises(MemoryError, match=f"norm='{norm}' on 200,000 features"):
+        model(norm=norm).fit(rng.random((4, 200_000)), rng.random(4))

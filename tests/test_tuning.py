@@ -126,6 +126,13 @@ def test_blocks_hold_detail_and_trend(rng):
         assert np.ptp(rows) > 25_000
 
 
+def test_equal_rows_are_copies_unless_discrete_targets_differ_at_their_site(rng):
+    sites = np.arange(6.0).repeat(4)[:, None]
+    ratings = np.r_[np.tile([0.0, 0, 1, 1], 5), np.ones(4)][:, None]
+    assert len(Sample.of(sites, ratings, np.ones(24), 1)) == 5 * 4 + 1
+    assert len(Sample.of(sites, rng.normal(size=(12, 1)).repeat(2, axis=0), np.ones(24), 1)) == 12
+
+
 def tuned(X, y, **options):
     return tune(X, y.reshape(len(y), -1), np.ones(len(y)), **options)
 

@@ -18,6 +18,7 @@ from fastnets.models.local.observations import Effort, Observations
 from fastnets.models.local.scaling import standard_points
 from fastnets.models.local.smoother import LocalSettings
 from fastnets.models.local.statistics import LocalStatistics, pseudovalues, summarize
+from fastnets.models.tuning.groups import usual_deviations
 from fastnets.models.tuning.noise import NoiseModel, student_reach
 from fastnets.runtime import Array
 
@@ -56,7 +57,7 @@ class LocalFit(Fit, stored_as="local_fit"):
     @property
     def spreads(self) -> Array:
         scaled = self.observations.without_norm(self.observations.sites.points, None)
-        return scaled.std(axis=0) * np.nan_to_num(self.x_scaling.scale, posinf=0)
+        return usual_deviations(scaled) * np.nan_to_num(self.x_scaling.scale, posinf=0)
 
     def predict(self, X: Array, effort: Effort) -> Array:
         return self._apply(

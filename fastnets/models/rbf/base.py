@@ -14,6 +14,7 @@ from fastnets.models.estimator.outputs import Outputs, Values
 from fastnets.models.estimator.state import all_or_nothing, learned
 from fastnets.models.rbf.design import Design, automatic_count, through
 from fastnets.models.rbf.fitted import LINEAR_SOLVERS, Penalty, RBFFit
+from fastnets.models.rbf.growth import refuse_oversized_solve, solve_and_grow
 from fastnets.models.rbf.layer import HiddenLayer
 from fastnets.models.rbf.linear_solve import LinearSolve, cg_pays
 from fastnets.models.rbf.recipe import LayerRecipe
@@ -28,10 +29,8 @@ from fastnets.models.training.schedule import Settings
 from fastnets.models.training.trainable import Call, Callback, Trainable
 from fastnets.models.training.trainer import Trainer
 from fastnets.runtime import Array
-from fastnets.runtime.resources import refuse_oversized
 
 _GRADIENT = "sgd", "adam"
-_SQUARE_MATRICES_HELD = 8
 
 
 def can_step(model: "RBFNetwork") -> bool:
@@ -174,13 +173,8 @@ class RBFNetwork(Trainable):
         if self.solver == "auto" and cg_pays(layer, examples):
             solve = replace(solve, solver="cg")
         solve = replace(solve, serves_each=is_regression)
-        found, penalty = solve(layer, sample, examples, rows.validation)
-        for count in design.larger_counts(solve, layer, sample):
-            if not design.misses_detail(sample, penalty.errors):
-                break
-            layer, sample = design.layer(count, examples, solve, True)
-            found, penalty = solve(layer, sample, examples, rows.validation)
-        found, penalty = solve.for_loss(layer, sample, examples, rows.validation, (found, penalty))
+        layer, sample, squares = solve_and_grow(design, solve, layer, sample, rows)
+        found, penalty = solve.for_loss(layer, sample, examples, rows.validation, squares)
         parameters = as_weights(layer.flat(found.output), examples.dtype)
         self._fitted = fit_of(
             layer,
@@ -264,11 +258,7 @@ def _count_centers(recipe: LayerRecipe, solve: LinearSolve, examples: Examples) 
     n, d = examples.X.shape
     count = recipe.count(n, d, automatic_count(n, solve.solver in LINEAR_SOLVERS, solve.alpha != 0))
     if solve.solver not in _GRADIENT:
-        refuse_oversized(
-            8 * _SQUARE_MATRICES_HELD * count**2,
-            f"A linear solve for {count:,} centres",
-            "Use fewer centres, or solver='adam'.",
-        )
+        refuse_oversized_solve(count)
     return count
 
 

@@ -15,6 +15,7 @@ from fastnets.models.rbf.recipe import LayerRecipe
 from fastnets.models.rbf.sampling import FEW_ROWS, sample_of, sample_size
 from fastnets.models.rbf.tuning import local_sigma, tuned_sigma
 from fastnets.models.training.examples import Examples
+from fastnets.models.tuning.groups import are_usual
 from fastnets.models.tuning.tuner import Tuning, is_covariance, tune
 from fastnets.runtime import Array
 
@@ -96,12 +97,17 @@ class Design:
         most = min(len(sample.X), _MOST_CENTERS_FOR_DETAIL)
         return sorted({min(factor * len(layer), most) for factor in (2, 4)} - {len(layer)})
 
-    def misses_detail(self, sample: Chunk, errors: Array | None) -> bool:
-        """Whether the network's held-out errors are far above those that the tuner reached."""
-        if self.tuning is None or errors is None:
+    def misses_detail(self, sample: Chunk, errors: Array) -> bool:
+        """Whether the network's held-out errors are far above the tuner's, on these rows.
+
+        The tuner saw no strays, and would have missed each of them by its whole size.
+        """
+        if self.tuning is None:
             return False
-        variance = float(sample.y.var(axis=0, dtype=np.float64).sum())
-        return errors.min() > (_MOST_LOSS * self.tuning.unexplained + _NOTABLE_LOSS) * variance
+        y = sample.y.astype(np.float64)
+        variance = y[are_usual(y)].var(axis=0).sum()
+        reached = self.tuning.unexplained * variance + max(y.var(axis=0).sum() - variance, 0)
+        return bool(errors.min() > _MOST_LOSS * reached + _NOTABLE_LOSS * variance)
 
     def _is_ample(self, solve: LinearSolve, layer: HiddenLayer) -> bool:
         """Whether the network is near enough to the tuner's process to take its width."""

@@ -21,6 +21,7 @@ from fastnets.models.rbf.rates import Sizes
 from fastnets.models.rbf.witnesses import Network, NetworkBars, Witnesses
 from fastnets.models.solvers.posterior import NoErrorBarsError
 from fastnets.models.training.progress import TrainingState
+from fastnets.models.tuning.groups import usual_deviations
 from fastnets.runtime import Array
 from fastnets.runtime.resources import blas_threads
 
@@ -60,7 +61,7 @@ class FeaturesFit(Fit, stored_as="rbf_features_fit"):
 
     @property
     def spreads(self) -> Array:
-        return self.centers.std(axis=0)
+        return usual_deviations(self.centers)
 
     def points(self, X: Array, dtype: DTypeLike, n_jobs: int | None) -> Array:
         return layer_points(X, self.scaling, self.square, dtype, n_jobs)
@@ -144,7 +145,7 @@ class RBFFit(Fit, stored_as="rbf_fit"):
 
     @property
     def spreads(self) -> Array:
-        return self.training.x_units.moments.deviation
+        return usual_deviations(self.witnesses.X) if self.witnesses else self.hidden.spreads
 
     @property
     def coef(self) -> Array:

@@ -23,7 +23,8 @@ from fastnets.runtime.resources import blas_threads
 
 # In units of tr GᵀG / tr G₀.
 _ALPHAS, _PIVOT_ALPHA = np.geomspace(1e-12, 1e4, 33), 1e-5
-_SCORING_MULTIPLICATIONS, _FEWEST_SCORED_ROWS, _SCORED_BLOCK = 2**33, 2000, 2048
+FEWEST_SCORED_ROWS = 2000
+_SCORING_MULTIPLICATIONS, _SCORED_BLOCK = 2**33, 2048
 _TRIAL_CENTERS, _TRIAL_ROWS = 256, 4096
 _LEAST_GAIN, _RESOLVING_WIDTH = 0.002, 2.0
 
@@ -98,7 +99,7 @@ class Spectrum:
             return self._validation(sample)
         m, path = len(self._layer), self.path
         per_row = m * (m + len(path.alphas) * sample.y.shape[1])
-        rows = head(sample, max(_SCORING_MULTIPLICATIONS // per_row, _FEWEST_SCORED_ROWS))
+        rows = head(sample, max(_SCORING_MULTIPLICATIONS // per_row, FEWEST_SCORED_ROWS))
         grouped = Grouped.of(rows, self._n_rows, n_jobs)
         if criterion == "loo":
             return self.leave_one_out(grouped)

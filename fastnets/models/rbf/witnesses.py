@@ -25,7 +25,7 @@ from fastnets.models.solvers.posterior import Posterior
 from fastnets.models.solvers.ridge_path import sharing_an_alpha
 from fastnets.models.training.examples import Examples
 from fastnets.models.tuning.bars import ErrorBars
-from fastnets.models.tuning.few_rows import MOST_ROWS, FewRows
+from fastnets.models.tuning.few_rows import FewRows
 from fastnets.models.tuning.sample import Sample
 from fastnets.models.tuning.tuner import is_covariance, tune_on
 from fastnets.runtime import Array
@@ -91,10 +91,9 @@ class NetworkBars:
         kernel = layer.kernel if is_covariance(layer.kernel, points.shape[1]) else "auto"
         _, kernel, self._sigma, alphas, *_ = tune_on(sample, None, kernel, None)
         self._few, self._n_targets = None, len(alphas)
-        if len(sample) <= MOST_ROWS and len(layer) >= len(sample):
-            weights = sample.weights * sample.weight_unit / sample.redundancy
-            own = points[sample.rows] / self._sigma, witnesses.y[sample.rows]
-            self._few = FewRows(kernel, *own, weights)
+        sample = sample.with_strays(points, y, witnesses.weights, n_jobs)
+        if len(layer) >= len(sample):
+            self._few = FewRows.of(sample, kernel, points / self._sigma, witnesses.y)
         centers, scale_up = layer.centers.astype(np.float64), witnesses.n_rows / len(points)
         owners = nearest(centers, points, n_jobs)[1]
         seen = np.bincount(owners, witnesses.weights, len(layer))

@@ -20,8 +20,11 @@ from fastnets.models.solvers.posterior import Posterior
 from fastnets.models.solvers.ridge_path import sharing_an_alpha
 from fastnets.models.tuning.bars import ErrorBars
 from fastnets.models.tuning.few_rows import FewRows
+from fastnets.models.tuning.groups import usual_deviations
 from fastnets.runtime import Array
-from fastnets.runtime.resources import blas_threads
+from fastnets.runtime.resources import blas_threads, refuse_oversized
+
+_MOST_NUMBERS_IN_FACTORS = 2**25
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
 
     @property
     def spreads(self) -> Array:
-        return self.rows.std(axis=0, dtype=np.float64)
+        return usual_deviations(self.rows[self.row_weights > 0])
 
     @property
     def typical_row(self) -> Array:
@@ -96,22 +99,35 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
         self, X: Array, adds_noise: bool, iterative: Iterative, n_jobs: int | None
     ) -> Array:
         """Of the function, or of a new observation. ``iterative`` is for "cg"."""
+        few, k = self.few_rows, len(self._penalties)
+        spare = few.numbers_per_query if few else len(self.rows)
+        out = np.empty((len(X), k), compute_dtype(self.dtype, X))
 
-        def deviations(rows: Array) -> Array:
+        def located(rows: Array) -> tuple[Array, Array]:
             points = self.coordinates.of(rows, n_jobs)
-            values = self._expansion(n_jobs).values(points, n_jobs) + self.intercept
-            if self.few_rows:
-                return self.few_rows.deviations(points / self.width, values, adds_noise)
-            variances = np.empty_like(values)
-            for alpha, columns in sharing_an_alpha(self._penalties):
-                posterior = self.keep(alpha, partial(self._posterior, alpha, iterative, n_jobs))
-                variances[:, columns] = posterior.variances(points)[:, None]
-            return self.error_bars.deviations(rows, values, variances, adds_noise)
+            return points, self._expansion(n_jobs).values(points, n_jobs) + self.intercept
 
-        spare = self.few_rows.numbers_per_query if self.few_rows else len(self.rows)
-        dtype = compute_dtype(self.dtype, X)
+        def of_few(few: FewRows, rows: Array) -> Array:
+            points, values = located(rows)
+            return few.deviations(points / self.width, values, adds_noise)
+
+        def at_alpha(alpha: float, columns: Array) -> Array:
+            posterior = self._posterior(alpha, iterative, n_jobs)
+
+            def deviations(rows: Array) -> Array:
+                points, values = located(rows)
+                variances = posterior.variances(points)[:, None]
+                return self.error_bars.deviations(rows, values, variances, adds_noise)[:, columns]
+
+            return in_blocks(deviations, X, columns.shape, out.dtype, spare + k)
+
         with blas_threads(n_jobs):
-            return in_blocks(deviations, X, self.dual_coef.shape[1:], dtype, spare)
+            if few:
+                out = in_blocks(partial(of_few, few), X, (k,), out.dtype, spare)
+            else:
+                for alpha, columns in sharing_an_alpha(self._penalties):
+                    out[:, columns] = at_alpha(alpha, columns)
+        return out.reshape(len(X), *self.dual_coef.shape[1:])
 
     def reaches(self, confidence: float, adds_noise: bool) -> Array:
         return (self.few_rows or self.error_bars).reaches(confidence, adds_noise)
@@ -146,7 +162,17 @@ class RegularizationFit(Fit, stored_as="regularization_fit"):
         return self.keep("expansion", pack)
 
     def _posterior(self, alpha: float, iterative: Iterative, n_jobs: int | None) -> Posterior:
+        """Several large factors are not kept, so that only one is in memory at a time."""
+        factorize = partial(self._factorized, alpha, iterative, n_jobs)
+        count = len(np.unique(self._penalties))
+        is_kept = count == 1 or count * len(self.rows) ** 2 <= _MOST_NUMBERS_IN_FACTORS
+        return self.keep(alpha, factorize) if is_kept else factorize()
+
+    def _factorized(self, alpha: float, iterative: Iterative, n_jobs: int | None) -> Posterior:
         is_used = self.row_weights > 0
+        if self.solver != "cg":
+            n = int(is_used.sum())
+            refuse_oversized(8 * n * n, f"An error bar from {n:,} rows", "Fit with solver='cg'.")
         recipe = SystemRecipe(RADIAL_FUNCTIONS[self.kernel], self.has_intercept, n_jobs)
         points = self.coordinates.of(self.rows[is_used], n_jobs)
         system = recipe.penalized(points, self.width, alpha, self.row_weights[is_used])

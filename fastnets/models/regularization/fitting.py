@@ -12,7 +12,7 @@ from fastnets.models.regularization.tuning import Choice, Request, Rows, SystemR
 from fastnets.models.solvers.kernel_system import KernelSystem, warn_of_misfit
 from fastnets.models.solvers.ridge_path import sharing_an_alpha
 from fastnets.models.tuning.bars import ErrorBars
-from fastnets.models.tuning.few_rows import MOST_ROWS, FewRows
+from fastnets.models.tuning.few_rows import FewRows
 from fastnets.runtime import Array
 
 Iterative = Callable[[KernelSystem], NystroemSolver]
@@ -53,14 +53,7 @@ def error_bars(choice: Choice, X: Array, rows: Rows, scaling: Scaling) -> ErrorB
 
 
 def few_rows(choice: Choice, rows: Rows, scaling: Scaling) -> FewRows | None:
-    sample = choice.sample
-    if (
-        sample is None
-        or choice.alphas is None
-        or choice.held_out is None
-        or len(sample) > MOST_ROWS
-    ):
+    if choice.sample is None or choice.alphas is None or choice.held_out is None:
         return None
-    points, targets, _ = rows.on(sample.rows)
-    weights = sample.weights * sample.weight_unit / sample.redundancy
-    return FewRows(choice.kernel, points / choice.width, scaling.undo(targets), weights)
+    points, targets = rows.points / choice.width, scaling.undo(rows.targets)
+    return FewRows.of(choice.sample, choice.kernel, points, targets)

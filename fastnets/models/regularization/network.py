@@ -219,7 +219,8 @@ class RegularizationNetwork(Regressor):
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """The fit at each row, and optionally the standard deviation of the fitted function.
 
-        The first use of ``return_std`` factorises the matrix again, and keeps the factor.
+        The first use of ``return_std`` factorises the matrix again, and keeps the factor. Where
+        targets differ in alpha and their factors would pass 256 MB, each use factorises anew.
 
         Parameters
         ----------

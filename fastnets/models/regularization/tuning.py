@@ -16,13 +16,14 @@ from fastnets.models.data.arrays import row_slices
 from fastnets.models.solvers.kernel_system import KernelSystem
 from fastnets.models.solvers.ridge_path import RidgePath
 from fastnets.models.solvers.width_search import search_width, walk_downhill
-from fastnets.models.tuning.sample import Sample, core_of, draw_blocks, mapped
-from fastnets.models.tuning.tuner import is_covariance, tune_on
+from fastnets.models.tuning.sample import Sample, blocks_around, core_of, draw_blocks, mapped
+from fastnets.models.tuning.tuner import is_covariance, refuse_oversized_norm, tune_on
 from fastnets.runtime import Array
 from fastnets.runtime.resources import refuse_oversized
 
 _ROWS_TO_SCAN, _ROWS_TO_REFINE = 500, 1500
 _MOST_ROWS_IN_ONE_BLOCK, _BLOCK_ROWS = 1500, 400
+_MOST_BLOCKS_FOR_STRAYS = 4
 
 
 class Rows(NamedTuple):
@@ -106,6 +107,7 @@ def choose(request: Request, rows: Rows, validation: Rows | None) -> Choice:
     given_alpha, n_targets = None if isinstance(alpha, str) else alpha, rows.targets.shape[1]
     if width and given_alpha is not None and request.norm is None:
         return Choice(None, kernel, width, np.full(n_targets, given_alpha))
+    refuse_oversized_norm(request.norm, rows.points.shape[1])
     with tqdm(desc="tuning", unit="trial", disable=not request.verbose) as bar:
         sample, start, optimism = Sample.of(*rows, request.n_jobs), None, 1.0
         has_likelihood = kernel == "auto" or is_covariance(kernel, rows.points.shape[1])
@@ -115,14 +117,15 @@ def choose(request: Request, rows: Rows, validation: Rows | None) -> Choice:
             )
             matrix = matrix * (width / sigma) if width and matrix is not None else matrix
             kernel, start = (found, sigma) if has_likelihood else (kernel, None)
+        sample = sample.with_strays(*rows, request.n_jobs)
         weights = sample.weights * sample.weight_unit
         distinct = Rows(rows.points[sample.rows], rows.targets[sample.rows], weights)
         recipe = SystemRecipe(RADIAL_FUNCTIONS[kernel], request.has_intercept, request.n_jobs)
         held = validation and validation.through(matrix)
         trials = _Trials(request, recipe, sample, distinct.through(matrix), held, rows.weights, bar)
         width = width or trials.best_width(start)
-        blocks = trials.blocks(width)
-    path, errors = blocks[0].path, np.mean([block.errors for block in blocks], axis=0)
+        blocks, shares = trials.blocks(width)
+    path, errors = blocks[0].path, np.average([block.errors for block in blocks], 0, shares)
     penalties = path.best_for_each(errors)
     held_out = None
     if has_likelihood:
@@ -176,12 +179,15 @@ class _Trials:
         self._request, self._recipe, self._sample, self._bar = request, recipe, sample, bar
         self._rows, self._validation = rows, validation
         self._all_weight = min(all_weights.sum(), len(all_weights) * sample.weight_unit)
-        self._places = np.arange(min(len(sample), request.most_rows))
+        self._places = np.argsort(~sample.is_stray, kind="stable")[: request.most_rows]
         if request.alpha == "validation" and validation is None:
             if (n := len(self._places)) < 2:
                 raise ValueError("alpha='validation' needs 2 distinct rows, but got 1 sample.")
             n_held = min(math.ceil(request.validation_fraction * n), n - 1)
-            held, self._places = np.split(request.rng.permutation(n), [n_held])
+            places = request.rng.permutation(self._places)
+            # Only among the rows that are fitted does a stray show what it does to a fit.
+            places = places[np.argsort(sample.is_stray[places], kind="stable")]
+            held, self._places = np.split(places, [n_held])
             self._validation = rows.on(held)
 
     def best_width(self, start: float | None) -> float:
@@ -198,16 +204,33 @@ class _Trials:
         counts = _ROWS_TO_SCAN, _ROWS_TO_REFINE
         return search_width(error, _typical_distance(self._rows), self._rows.points, counts)
 
-    def blocks(self, sigma: float) -> list[_Block]:
-        """Leave-one-out needs only a row's neighbours, so many rows are scored in patches."""
+    def blocks(self, sigma: float) -> tuple[list[_Block], list[float]]:
+        """With the share of the rows for which each stands.
+
+        Leave-one-out needs only a row's neighbours, so many rows are scored in patches.
+        """
         n, most = len(self._sample), self._request.most_rows
         if self._request.alpha in ("gcv", "validation") or n <= min(most, _MOST_ROWS_IN_ONE_BLOCK):
-            return [self._try(self._places, sigma)]
+            return [self._try(self._places, sigma)], [1.0]
         count, size = math.ceil(2 * min(2 * n, most) / _BLOCK_ROWS), min(most, _BLOCK_ROWS)
-        first, *others = draw_blocks(self._rows.points, count, size, self._request.rng)
+        drawn = draw_blocks(self._rows.points, count, size, self._request.rng)
+        added = self._around_missed_strays(drawn, size)
+        shares = [1 / len(drawn)] * len(drawn) + [len(each[core_of(each, n)]) / n for each in added]
+        first, *others = drawn + added
         block = self._try(first, sigma, core_of(first, n))
         alphas = block.path.alphas
-        return [block, *(self._try(each, sigma, core_of(each, n), alphas) for each in others)]
+        rest = [self._try(each, sigma, core_of(each, n), alphas) for each in others]
+        return [block, *rest], shares
+
+    def _around_missed_strays(self, drawn: list[Array], size: int) -> list[Array]:
+        """The wildest strays can call for a larger alpha than all the other rows do."""
+        sample = self._sample
+        cores = np.concatenate([each[core_of(each, len(sample))] for each in drawn])
+        missed = np.setdiff1d(np.flatnonzero(sample.is_stray), cores)
+        if not len(missed):
+            return []
+        order = np.argsort(-abs(sample.targets[missed]).max(axis=1))[:_MOST_BLOCKS_FOR_STRAYS]
+        return blocks_around(self._rows.points, missed[order], size, self._request.rng)
 
     def _try(
         self, places: Array, sigma: float, core: slice = slice(None), alphas: Array | None = None

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastnets.models.data.inputs import check_choice, check_real
 from fastnets.models.data.records import Record, require, require_table
+from fastnets.models.tuning.groups import fences
 from fastnets.models.tuning.noise import NoiseModel, student_reach
 from fastnets.runtime import Array
 
@@ -23,7 +24,7 @@ class ErrorBars(Record, stored_as="error_bars"):
     noises: Array
     """The variance that a new observation adds."""
     doubts: Array
-    """The share of that which may be detail of the function, too fine for the rows to show."""
+    """The share of that which may be the fit's own error, such as detail too fine for the rows."""
 
     def check(self) -> None:
         require_table(self.noises, "the error bars", len(self.sizes))
@@ -38,9 +39,10 @@ class ErrorBars(Record, stored_as="error_bars"):
 
         A fit that spends a parameter on every fourth row cannot tell noise from detail.
         """
-        doubts = np.clip(_ROWS_PER_PARAMETER * leverages.mean(axis=0), 0, 1) ** 3
+        leverage = leverages.mean(axis=0)
+        doubts = (_ROWS_PER_PARAMETER * leverage) ** 3 + _share_due_to_strays(scores, leverage)
         pairs = zip(predictions.T, scores.T, strict=True)
-        return cls(tuple(NoiseModel.of(X, *pair) for pair in pairs), noises, doubts)
+        return cls(tuple(NoiseModel.of(X, *pair) for pair in pairs), noises, np.clip(doubts, 0, 1))
 
     @classmethod
     def constant(cls, scales: ArrayLike, noises: Array, n_rows: int) -> Self:
@@ -58,6 +60,19 @@ class ErrorBars(Record, stored_as="error_bars"):
         if adds_noise:
             return np.array([size.reach(confidence) for size in self.sizes])
         return np.array([student_reach(confidence, size.n_errors - 1) for size in self.sizes])
+
+
+def _share_due_to_strays(scores: Array, leverage: Array) -> Array:
+    """Of the other rows' squared errors, which may be none of their own noise.
+
+    A fit spreads a stray's square by its leverage, and the alpha that damps it costs as much again.
+    """
+    scores = np.nan_to_num(scores)
+    scores = scores / np.maximum(abs(scores).max(axis=0), 1e-300)
+    low, high = fences(scores)
+    is_usual, squares = (low <= scores) & (scores <= high), scores**2
+    wild, usual = (squares.sum(axis=0, where=each) for each in (~is_usual, is_usual))
+    return 2 * leverage * wild / np.maximum(usual, 1e-100)
 
 
 def check_interval(confidence: float, kind: str) -> tuple[float, bool]:

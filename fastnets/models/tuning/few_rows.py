@@ -4,6 +4,7 @@ Any one choice of them is overconfident, so the bars average over all, each by i
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
@@ -13,6 +14,7 @@ from fastnets.models.data.inputs import check_choice
 from fastnets.models.data.records import Record, require, require_table
 from fastnets.models.tuning.noise import student_reach
 from fastnets.models.tuning.process import covariances
+from fastnets.models.tuning.sample import Sample
 from fastnets.runtime import Array
 
 MOST_ROWS = 40
@@ -35,6 +37,14 @@ class FewRows(Record, stored_as="few_rows"):
         require_table(self.targets, "the rows for error bars", n, None)
         require_table(self.weights, "the rows for error bars", n)
         require(n <= MOST_ROWS and self.weights.min() > 0, "the rows for error bars")
+
+    @classmethod
+    def of(cls, sample: Sample, kernel: str, points: Array, targets: Array) -> Self | None:
+        """None if the sample has too many rows. The arrays have all the rows that it came from."""
+        if len(sample) > MOST_ROWS:
+            return None
+        weights = sample.weights * sample.weight_unit / sample.redundancy
+        return cls(kernel, points[sample.rows], targets[sample.rows], weights)
 
     def deviations(self, points: Array, values: Array, adds_noise: bool) -> Array:
         """The root mean square of the truth less ``values``, with a column for each target."""

@@ -12,6 +12,7 @@ from fastnets.runtime import Array
 MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES = 32, 16
 _CLIFF = 5.0  # How many times farther than a row's near copies all other rows are.
 _FARTHEST_COPY = 0.15  # In standard deviations, as a root mean square over the columns.
+_MOST_EVEN_COPIES, _MIXED_SHARE = 8, 0.1
 _ROUNDING = 1e-5  # Scaling leaves a column this faint only if rounding is all that moves it.
 _FEWEST_TIES, _FEWEST_TIED_VALUES, _LASTING = 10, 40, 0.9
 _HEAVY_QUANTILE, _MOST_SAY = 0.9, 5.0
@@ -34,6 +35,12 @@ def fences(table: Array) -> tuple[Array, Array]:
     return low - reach, high + reach
 
 
+def usual_deviations(table: Array) -> Array:
+    """Each column's standard deviation, but for its strays."""
+    low, high = fences(table)
+    return table.std(axis=0, dtype=np.float64, where=(low <= table) & (table <= high))
+
+
 def standardized(table: Array) -> tuple[Array, Array]:
     """Columns of mean 0 and deviation 1 but for their strays, and their units: 0 for a constant."""
     offsets = table - table[0].astype(np.float64)
@@ -46,23 +53,58 @@ def standardized(table: Array) -> tuple[Array, Array]:
     return offsets / np.where(deviations > 0, deviations, 1.0), deviations * extents
 
 
+def are_usual(targets: Array) -> Array:
+    """Which rows have no stray among their targets."""
+    standard = standardized(targets)[0]
+    low, high = fences(standard)
+    is_usual = ((low <= standard) & (standard <= high)).all(axis=1)
+    return is_usual | (is_usual.mean() < 0.9)  # Among many targets, most rows may hold a stray.
+
+
+def exact_copies(points: Array, targets: Array) -> Copies:
+    """Groups of equal rows, but for replicates, which stay apart."""
+    equal = Copies.among(points, targets)
+    return _apart(equal.groups, _are_replicates(points, targets, equal))
+
+
+def _are_replicates(points: Array, targets: Array, equal: Copies) -> Array:
+    """Which rows are observations of their own, however many others they equal.
+
+    Discrete targets agree by chance at a site that shows several of them. Where such sites are
+    common, so do those of a site with many rows that all agree.
+    """
+    n = len(equal.firsts)
+    if n == len(points) or len(Copies.among(targets[equal.firsts]).firsts) > n / 2:
+        return np.zeros(len(points), bool)
+    sites = Copies.among(points[equal.firsts])
+    is_mixed = (sites.counts > 1)[sites.groups][equal.groups]
+    is_frequent = (equal.counts > _MOST_EVEN_COPIES)[equal.groups]
+    return is_mixed | (is_frequent & (is_mixed.mean() > _MIXED_SHARE))
+
+
+def _apart(labels: Array, is_alone: Array) -> Copies:
+    return Copies.among(np.where(is_alone, -1 - np.arange(len(labels)), labels)[:, None])
+
+
 def near_copies(points: Array, targets: Array, n_jobs: int | None) -> Copies:
     """Groups of rows that are one observation: equal, or far nearer to each other than to any row.
 
     Left out alone, such a row is predicted by its twin, and noise passes for signal. Distances
     count the targets, so that true replicates, whose noise differs, stay apart.
     """
-    exact = Copies.among(points[:, _lasting_columns(points, targets)], targets)
+    lasting = points[:, _lasting_columns(points, targets)]
+    exact = Copies.among(lasting, targets)
+    is_replicate = _are_replicates(lasting, targets, exact)
     n_neighbors = min(MOST_NEAR_COPIES, len(exact.firsts) // 4) + 1
     if n_neighbors < 3:
-        return exact
+        return _apart(exact.groups, is_replicate)
     joint = np.hstack([_sketch(table[exact.firsts], n_jobs) for table in (points, targets)])
     distances, neighbors = SearchIndex(joint, n_jobs=n_jobs).query(joint, n_neighbors, n_jobs)
     radii = copy_radii(distances)
     rows, ranks = np.nonzero(distances <= radii[:, None])
     links = coo_array((np.ones(len(rows)), (rows, neighbors[rows, ranks])), (len(joint),) * 2)
     labels = connected_components(links, directed=False)[1][exact.groups]
-    return Copies.among(labels[:, None])
+    return _apart(labels, is_replicate)
 
 
 def _lasting_columns(points: Array, targets: Array) -> Array | slice:

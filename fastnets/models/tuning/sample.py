@@ -6,21 +6,28 @@ from typing import Self
 import numpy as np
 
 from fastnets.kernels.norm import map_rows
-from fastnets.models.data.copies import Copies, totals_by
+from fastnets.models.data.copies import totals_by
 from fastnets.models.neighbors.search import SearchIndex
-from fastnets.models.tuning.groups import bounded_weights, fences, near_copies, standardized
+from fastnets.models.tuning.groups import (
+    are_usual,
+    bounded_weights,
+    exact_copies,
+    near_copies,
+    standardized,
+)
 from fastnets.runtime import Array
 
 _MOST_ROWS, _MOST_NUMBERS, _FEWEST_ROWS, _PATCH_ROWS = 2**14, 2**20, 2**12, 256
+_MOST_STRAYS = 200  # That join the rows which were drawn.
 _CORE_SHARE, _THINNING = 0.6, 8
 _GRID, _FARTHEST = 2.0**-32, 1e9
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct observations in random order, without strays among the targets.
+    """Distinct observations in random order.
 
-    The order and the bits depend on the set of rows alone. So weights act exactly like repeats,
+    The order and the bits depend on the set of rows alone. So weights act exactly like copies,
     and a change of units changes no choice.
     """
 
@@ -32,6 +39,8 @@ class Sample:
     """Bounded, with a mean of 1."""
     recurrences: Array
     """Those of ``Copies``."""
+    is_stray: Array
+    """Whether a target is wild."""
     rows: Array
     """Where each observation is in the caller's arrays."""
     units: Array
@@ -39,19 +48,33 @@ class Sample:
     weight_unit: float
     redundancy: float
     """How many of the caller's rows an observation typically stands for."""
+    omits_strays: bool
+    """Whether any row was left out for a wild target."""
 
     @classmethod
-    def of(cls, points: Array, targets: Array, weights: Array, n_jobs: int | None) -> Self:
-        """``targets`` has columns. All is finite, and some weight is positive."""
+    def of(
+        cls,
+        points: Array,
+        targets: Array,
+        weights: Array,
+        n_jobs: int | None,
+        keeps_strays: bool = False,
+    ) -> Self:
+        """``targets`` has columns. All is finite, and some weight is positive.
+
+        A stray would mislead the norm. But a fit has it, and so must its alpha and its error bars.
+        """
         rows = np.flatnonzero(weights)
-        copies = Copies.among(points[rows], targets[rows])
+        copies = exact_copies(points[rows], targets[rows])
         recurrences, totals = (
             copies.recurrences(points[rows]),
             totals_by(copies.groups, weights[rows]),
         )
         rows = rows[copies.firsts]
-        kept = _some_rows(points[rows], n_jobs)
-        kept = kept[_are_usual(targets[rows[kept]])]
+        kept, strays = _some_rows(points[rows], n_jobs), np.flatnonzero(~are_usual(targets[rows]))
+        kept = (
+            np.union1d(kept, strays[:_MOST_STRAYS]) if keeps_strays else np.setdiff1d(kept, strays)
+        )
         (x, units), (y, _) = standardized(points[rows[kept]]), standardized(targets[rows[kept]])
         x, y = _rounded(x.compress(units > 0, axis=1) if units.any() else x[:, :1]), _rounded(y)
         order = _shuffle_by_value(np.hstack([x, y]))
@@ -60,15 +83,20 @@ class Sample:
         kept, bounded = kept[order], bounded_weights(totals)
         unit, redundancy = float(bounded.mean()), 1 / float(np.mean(weights[rows[kept]] / totals))
         shares = np.maximum(_rounded(bounded / unit), _GRID)
-        return cls(
-            x[order], y[order], shares, recurrences[kept], rows[kept], units, unit, redundancy
-        )
+        tables = x[order], y[order], shares, recurrences[kept], np.isin(kept, strays), rows[kept]
+        return cls(*tables, units, unit, redundancy, len(strays) > 0 and not keeps_strays)
+
+    def with_strays(
+        self, points: Array, targets: Array, weights: Array, n_jobs: int | None
+    ) -> Self:
+        """The arguments are those from which this sample was made."""
+        return self.of(points, targets, weights, n_jobs, True) if self.omits_strays else self
 
     def __len__(self) -> int:
         return len(self.points)
 
     def on(self, rows: Array | slice) -> Self:
-        names = "points", "targets", "weights", "recurrences", "rows"
+        names = "points", "targets", "weights", "recurrences", "is_stray", "rows"
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
 
@@ -80,7 +108,14 @@ def draw_blocks(points: Array, count: int, size: int, rng: np.random.Generator) 
     """
     if (n := len(points)) <= size:
         return [np.arange(n)]
-    anchors = points[rng.choice(n, min(count, n), replace=False)]
+    return blocks_around(points, rng.choice(n, min(count, n), replace=False), size, rng)
+
+
+def blocks_around(
+    points: Array, centers: Array, size: int, rng: np.random.Generator
+) -> list[Array]:
+    """A block for each of these rows, of more than ``size``."""
+    n, anchors = len(points), points[centers]
     n_rings = int(np.log(n / size) / np.log(_THINNING)) + 1
     ring_size = int((1 - _CORE_SHARE) * size / (n_rings + 1))
     parts = [_nearest(points, anchors, size - (n_rings + 1) * ring_size)]
@@ -118,13 +153,6 @@ def _some_rows(points: Array, n_jobs: int | None) -> Array:
         standard = _rounded((points - points[drawn[0]]) / np.where(units > 0, units, np.inf))
     anchors = standard[drawn[: len(drawn) // _PATCH_ROWS]]
     return np.union1d(drawn, _nearest(standard, anchors, _PATCH_ROWS, n_jobs))
-
-
-def _are_usual(targets: Array) -> Array:
-    standard = standardized(targets)[0]
-    low, high = fences(standard)
-    is_usual = ((low <= standard) & (standard <= high)).all(axis=1)
-    return is_usual | (is_usual.mean() < 0.9)  # Among many targets, most rows may hold a stray.
 
 
 def _rounded(standard: Array) -> Array:

@@ -17,7 +17,7 @@ from fastnets.models.tuning.groups import fences
 from fastnets.models.tuning.process import LEAST_NOISE, MOST_NOISE, Process
 from fastnets.models.tuning.sample import Sample, core_of, draw_blocks, mapped
 from fastnets.runtime import Array
-from fastnets.runtime.resources import blas_threads
+from fastnets.runtime.resources import blas_threads, refuse_oversized
 
 KERNELS = ("exponential", "matern32", "matern52", "gaussian")
 """The candidates for "auto", from rough to smooth."""
@@ -35,6 +35,8 @@ _FLAT_SPREAD, _FLAT_NOISE = 0.15, 3e-3
 _WORTH_OF_CHOOSING = 30  # In rows: picking the form, kernel and alpha flatters the errors too.
 _SHARP_NOISE = 0.05
 _BLURRED = 0.15  # In widths. Detail this short is lost on a kernel.
+# Of features × features numbers: a model's copies of the norm, and for "full" the climb's memory.
+_SQUARES_HELD = {"diagonal": 8, "full": 64}
 # Rounds of L-BFGS on all rows, and steps of Adam on blocks.
 _STEPS = {"euclidean": (1, 0), "diagonal": (3, 100), "full": (2, 80), "polish": (3, 40)}
 
@@ -69,6 +71,7 @@ def tune(
     A kernel or an alpha that is given is held. For a kernel that is no covariance, the result is
     that of one which is. The time is bounded, but for a few passes over the rows.
     """
+    refuse_oversized_norm(norm, points.shape[1])
     return tune_on(Sample.of(points, targets, weights, n_jobs), norm, kernel, alpha)
 
 
@@ -105,6 +108,16 @@ def tune_on(sample: Sample, norm: str | None, kernel: str, alpha: float | None) 
     optimism += min(_WORTH_OF_CHOOSING / len(sample), 0.1)
     sigma = float(units.max() / length)
     return Tuning(matrix, process.kernel, sigma, alphas, unexplained, optimism)
+
+
+def refuse_oversized_norm(norm: str | None, n_features: int) -> None:
+    """A form that is forced has none of the limits of "auto"."""
+    if norm in _SQUARES_HELD:
+        refuse_oversized(
+            8 * _SQUARES_HELD[norm] * n_features**2,
+            f"norm={norm!r} on {n_features:,} features",
+            "Use norm='auto', or fewer features.",
+        )
 
 
 def is_covariance(kernel: str, n_features: int) -> bool:
