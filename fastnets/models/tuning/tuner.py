@@ -224,6 +224,9 @@ class _Search:
         gap = np.median(gaps.min(axis=1, initial=1.0, where=gaps > 0))
         widths = np.geomspace(1.0, gap, min(round(-np.log(gap)) + 1, 12))
         noises = _SCANNED_NOISES if self.given_noise is None else np.array([self.given_noise])
+        targets = self.sample.targets
+        if len(noises) > 1 and ((targets == targets.min(0)) | (targets == targets.max(0))).all():
+            noises = noises[noises > _SHARP_NOISE]  # A block within one class looks free of noise.
         trials = [Process(kernel, stretches / width, noises) for width in widths]
         deviances = np.array(
             [
