@@ -46,10 +46,10 @@ def outputs(model):
         (fn.LinearRegressor(), Y),
         (fn.LinearRegressor(alpha=3.0, fit_intercept=False), np.c_[Y, Y**2]),
         (fn.RBFNetworkRegressor(centers=X[:12], sigma=5.0, alpha=0.1), Y),
-        (fn.RBFNetworkRegressor(12, random_state=0), Y),
+        (fn.RBFNetworkRegressor(12, norm=None, random_state=0), Y),
         (fn.RBFNetworkRegressor(8, solver="svd", sigma="dmax", random_state=0), Y),
         (fn.RBFNetworkRegressor(8, solver="cg", sigma="dmax", alpha=1.0, random_state=0), Y),
-        (fn.RBFNetworkClassifier(12, random_state=0), LABELS),
+        (fn.RBFNetworkClassifier(12, loss="squared_error", norm=None, random_state=0), LABELS),
         (fn.MLPRegressor((4,), solver="lbfgs", **STEPS), Y),
     ],
 )
@@ -57,6 +57,18 @@ def test_merged_statistics_give_the_single_machine_model(model, y):
     expected = outputs(clone(model).fit(X, y, WEIGHTS))
     assert fit(model, cut(X), y, cut(WEIGHTS, 400)) is model
     assert_allclose(outputs(model), expected, rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "y"), [(fn.RBFNetworkRegressor, Y), (fn.RBFNetworkClassifier, LABELS)]
+)
+def test_tuning_makes_the_single_machine_choices(kind, y):
+    """The weights of such wide units move with the last bit of X, so only the score must agree."""
+    expected = kind(12, random_state=0).fit(X, y, WEIGHTS)
+    found = fit(kind(12, random_state=0), cut(X), y, cut(WEIGHTS, 400))
+    for name in "norm_", "centers_", "sigmas_", "alpha_":
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-7, atol=1e-12)
+    assert found.score(X, y) == pytest.approx(expected.score(X, y), abs=0.005)
 
 
 def test_dependent_columns_get_the_shortest_solution():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -70,19 +70,27 @@ class Committee(Fit, stored_as="table_committee"):
         return ends[:, 0], ends[:, 1]
 
     def probabilities(self, table: Table, n_jobs: int | None) -> Array:
-        classes = cast(Classes, self.outputs)
+        return self._by_block(partial(self._posteriors, n_jobs), table, n_jobs)
 
-        def answer(places: Array) -> Array:
-            return classes.posteriors(self._votes.outputs(places, n_jobs).astype(np.float64))
+    def decisions(self, table: Table, n_jobs: int | None) -> Array:
+        decide = partial(cast(Classes, self.outputs).decide, partial(self._posteriors, n_jobs))
+        return self._by_block(decide, table, n_jobs)
 
-        return self._by_block(answer, table, n_jobs)
+    def _posteriors(self, n_jobs: int | None, places: Array) -> Array:
+        logits = self._votes.outputs(places, n_jobs).astype(np.float64)
+        return cast(Classes, self.outputs).posteriors(logits)
 
     def _by_block(
         self, answer: Callable[[Array], Array], table: Table, n_jobs: int | None
     ) -> Array:
-        blocks = self.encoding.blocks(table)
-        parts = [answer(self.encoding.places(values, n_jobs)) for _, values in blocks]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        for rows, values in self.encoding.blocks(table):
+            part = answer(self.encoding.places(values, n_jobs))
+            if len(part) == len(table):
+                return part
+            if rows.start == 0:
+                result = np.empty((len(table), *part.shape[1:]), part.dtype)
+            result[rows] = part
+        return result
 
     @cached_property
     def _votes(self) -> PackedVotes:

@@ -1,7 +1,7 @@
 """Committees of networks for raw tables, with nothing to tune."""
 
 from functools import cache
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -167,8 +167,7 @@ class TabularClassifier(Classifier, _Tabular):
 
     def predict(self, X: Any) -> Array:
         """The likeliest class."""
-        classes = cast(Classes, self._fitted.outputs)
-        return classes.decide(np.asarray, self.predict_proba(X))
+        return self._fitted.decisions(self._table(X), self.n_jobs)
 
     def predict_proba(self, X: Any) -> Array:
         """One column for each of ``classes_``."""

@@ -23,6 +23,7 @@ from fastnets.runtime import Array
 
 # What a second of a time limit pays for. One core reads about ten times as many.
 _CELLS_PER_SECOND, _FEWEST_ROWS = 1e6, 10_000
+_FAINTEST_WEIGHT = 1e-18
 
 
 class Labelled(NamedTuple):
@@ -44,9 +45,9 @@ def fit_committee(
 ) -> Committee:
     n_members, time_limit, seed, n_jobs, verbose = options
     with closing(Workshop(n_jobs, time_limit, verbose)) as workshop:
-        data = _affordable(data, time_limit, seed)
+        data = _affordable(_with_relative_weights(data), time_limit, seed)
         found = survey(*data, seed)
-        weights = None if data.weights is None else data.weights[found.rows] / data.weights.max()
+        weights = None if data.weights is None else data.weights[found.rows]
         encoding, goal = found.encoding, Goal.of(outputs, data.y.on(found.rows), weights)
         folds = Folds.of(data.table, found, data.y, data.weights, goal, n_jobs)
         if validation is not None:
@@ -60,6 +61,14 @@ def fit_committee(
     limits = np.array([seen.min(axis=0), seen.max(axis=0)], np.float64)
     ranking = importances(encoding, goal, juries, n_jobs)
     return Committee(encoding, tuple(members), outputs, goal.scaling, limits, intervals, ranking)
+
+
+def _with_relative_weights(data: Labelled) -> Labelled:
+    """The greatest is 1. Those whose squares would vanish in float32 are 0."""
+    if data.weights is None:
+        return data
+    weights = data.weights / data.weights.max()
+    return data._replace(weights=np.where(weights > _FAINTEST_WEIGHT, weights, 0))
 
 
 def _affordable(data: Labelled, time_limit: float, seed: int) -> Labelled:

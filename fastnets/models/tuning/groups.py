@@ -9,7 +9,7 @@ from fastnets.models.data.copies import Copies
 from fastnets.models.neighbors.search import SearchIndex
 from fastnets.runtime import Array
 
-MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES = 32, 16
+MOST_NEAR_COPIES, _MOST_SEARCHED_FEATURES, _QUERIES_AT_ONCE = 32, 16, 4096
 _CLIFF = 5.0  # How many times farther than a row's near copies all other rows are.
 _FARTHEST_COPY = 0.15  # In standard deviations, as a root mean square over the columns.
 _MOST_EVEN_COPIES, _MIXED_SHARE = 8, 0.1
@@ -99,10 +99,14 @@ def near_copies(points: Array, targets: Array, n_jobs: int | None) -> Copies:
     if n_neighbors < 3:
         return _apart(exact.groups, is_replicate)
     joint = np.hstack([_sketch(table[exact.firsts], n_jobs) for table in (points, targets)])
-    distances, neighbors = SearchIndex(joint, n_jobs=n_jobs).query(joint, n_neighbors, n_jobs)
-    radii = copy_radii(distances)
-    rows, ranks = np.nonzero(distances <= radii[:, None])
-    links = coo_array((np.ones(len(rows)), (rows, neighbors[rows, ranks])), (len(joint),) * 2)
+    index, pairs = SearchIndex(joint, n_jobs=n_jobs), []
+    for first in range(0, len(joint), _QUERIES_AT_ONCE):
+        queries = joint[first : first + _QUERIES_AT_ONCE]
+        distances, neighbors = index.query(queries, n_neighbors, n_jobs)
+        rows, ranks = np.nonzero(distances <= copy_radii(distances)[:, None])
+        pairs.append([first + rows, neighbors[rows, ranks]])
+    rows, partners = np.hstack(pairs)
+    links = coo_array((np.ones(len(rows)), (rows, partners)), (len(joint),) * 2)
     labels = connected_components(links, directed=False)[1][exact.groups]
     return _apart(labels, is_replicate)
 
